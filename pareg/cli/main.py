@@ -1,0 +1,48 @@
+"""Running a command, and turning its outcome into a few lines and an exit status."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from pareg.cli import summaries
+from pareg.cli.parser import parse
+from pareg.core.errors import InputError
+
+DONE, UNFINISHED, BAD_INPUT, FAILED, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def _execute(options: dict[str, Any]) -> bool:
+    """Whether all went well."""
+    command = options.pop("command")
+    result = getattr(import_module(f"pareg.jobs.{command}"), command)(**options)
+    return getattr(summaries, command)(result, options)
+
+
+def main(arguments: Sequence[str]) -> int:
+    """The exit status of a command. Set PAREG_DEBUG to see the traceback of a failure."""
+    try:
+        return DONE if _execute(parse(arguments)) else FAILED
+    except KeyboardInterrupt:
+        status, message = INTERRUPTED, "interrupted"
+    except Exception as error:
+        if os.environ.get("PAREG_DEBUG"):
+            raise
+        status, message = (
+            (BAD_INPUT, str(error)) if isinstance(error, InputError) else (UNFINISHED, summaries.cause(error))
+        )
+    print("pareg:", " ".join(message.split()), file=sys.stderr)
+    return status
+
+
+def run() -> None:
+    """The entry point of the `pareg` command."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's stop also cleans up
+    # With huge pages, filling a new volume takes a fraction of the page faults. torch reads this on import.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    status = main(sys.argv[1:])
+    gc.freeze()  # or the exit would spend half a second collecting the libraries' objects
+    sys.exit(status)

@@ -1,0 +1,150 @@
+"""The commands and their flags. Nothing heavy is imported here, so that `--help` answers at once."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from pareg import __version__
+from pareg.core.errors import InputError
+from pareg.pipelines.registry import DEFAULTS, Kind, method_class, method_names
+
+INTERPOLATIONS = ("nearest", "linear", "cubic")
+KINDS: dict[str, Kind] = {"register": "pairs", "stabilize": "sequences"}
+
+
+class _Parser(argparse.ArgumentParser):
+    """Flags that are not given stay out of the result, so defaults stand once, in the Python functions."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, argument_default=argparse.SUPPRESS, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _output(parser: _Parser, what: str = "OUT", help: str = "the folder for the result") -> None:
+    parser.add_argument("-o", "--out", required=True, metavar=what, help=help)
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+
+
+def _records(parser: _Parser) -> None:
+    parser.add_argument("--no-report", dest="report", action="store_false", help="skip the report and its pictures")
+
+
+def _computing(parser: _Parser, *, seed: bool = True) -> None:
+    group = parser.add_argument_group("computing")
+    group.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: auto")
+    group.add_argument("--threads", type=int, help="default: the available cores")
+    if seed:
+        group.add_argument("--seed", type=int, help="default: 0")
+
+
+def _layout(parser: _Parser, *, movie: bool) -> None:
+    group = parser.add_argument_group("what the files do not say")
+    group.add_argument("--spacing", type=float, nargs="+", metavar="MM", help="voxel size: one number, or x y [z]")
+    group.add_argument("--axes", help="the array's axes, from T Z C Y X, such as YXT")
+    group.add_argument("--shape", type=int, nargs="+", metavar="N", help="of raw binary, slowest axis first")
+    group.add_argument("--dtype", help="of raw binary, such as uint16 or '>f4'")
+    if movie:
+        group.add_argument("--interval", type=float, metavar="S", help="seconds between time points")
+        group.add_argument("--interleaved", type=int, metavar="N", help="frames cycle through N wavelengths")
+
+
+def _pair_options(parser: _Parser) -> None:
+    parser.add_argument("--fixed-mask", metavar="FILE", help="non-zero where the fixed image may be used")
+    parser.add_argument("--moving-mask", metavar="FILE", help="the same for the moving image")
+    parser.add_argument("--dark-vessels", action="store_true", help="vessels are darker than their surroundings")
+
+
+def _movie_options(parser: _Parser) -> None:
+    parser.add_argument("--lines", choices=("auto", "columns", "rows", "none"), help="the B-scans; default: auto")
+    parser.add_argument(
+        "--reference", metavar="FRAME|RANGE|IMAGE", help="such as 12, 10:20 or a file; frames count from 0"
+    )
+    parser.add_argument("--channel", type=int, help="estimate on this plane, not on the maximum over all")
+    parser.add_argument(
+        "--sweep", type=float, metavar="SHARE", help="linearise a sine sweep of this share of a half period"
+    )
+
+
+def _method(parser: _Parser, kind: Kind, arguments: Sequence[str] | None) -> None:
+    """`--method`, and if this command is the one that runs, a flag for each setting of the chosen method."""
+    parser.add_argument(
+        "--method", choices=method_names(kind), help=f"default: {DEFAULTS[kind]}; with --help, lists its settings"
+    )
+    if arguments is None:
+        return
+    peek = _Parser(add_help=False, prog=parser.prog)
+    peek.add_argument("--method")
+    name = getattr(peek.parse_known_args(arguments)[0], "method", None)
+    if name is None and {"-h", "--help"} & set(arguments):
+        return
+    group = parser.add_argument_group(f"settings of {name or DEFAULTS[kind]}")
+    for setting, field in method_class(kind, name or DEFAULTS[kind]).model_fields.items():
+        flag, text = (
+            "--" + setting.replace("_", "-"),
+            f"{field.description} Default: {field.default}".replace("%", "%%"),
+        )
+        if isinstance(field.default, bool):
+            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+        else:
+            group.add_argument(flag, help=text, nargs="+" if isinstance(field.default, tuple) else None)
+
+
+def parse(arguments: Sequence[str]) -> dict[str, Any]:
+    """The command, under `command`, and the arguments of its function."""
+    parser = _Parser(prog="pareg", description="Image registration for photoacoustic imaging.")
+    parser.add_argument("--version", action="version", version=f"pareg {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> _Parser:
+        own = commands.add_parser(name, help=summary, description=summary)
+        if name in KINDS:
+            _method(own, KINDS[name], arguments if list(arguments[:1]) == [name] else None)
+        return own
+
+    demo = command("demo", "run both jobs on phantoms and show the error before and after")
+    demo.add_argument("-o", "--out", help="default: pareg-demo")
+    _computing(demo)
+
+    register = command("register", "align a repeated scan, 3D or 2D, with an earlier one")
+    register.add_argument("fixed", metavar="FIXED")
+    register.add_argument("moving", metavar="MOVING")
+    _output(register)
+    _records(register)
+    register.add_argument(
+        "--landmarks", nargs="+", metavar="FILE", help="to score the result: pairs, or a file per image"
+    )
+    register.add_argument("--interpolation", choices=INTERPOLATIONS, help="default: linear")
+    register.add_argument(
+        "--format", choices=("nii", "nii.gz", "nrrd", "mha", "tif", "mat", "npy", "h5"), help="default: nii"
+    )
+    _pair_options(register)
+    _layout(register, movie=False)
+    _computing(register)
+
+    stabilize = command("stabilize", "correct the scan lines and the motion of a movie")
+    stabilize.add_argument("stack", metavar="STACK")
+    _output(stabilize)
+    _records(stabilize)
+    stabilize.add_argument(
+        "--also", action="append", metavar="FILE", help="a further stack, such as sO2, to move alike"
+    )
+    stabilize.add_argument("--landmarks", metavar="FILE", help="to score the result")
+    stabilize.add_argument("--format", choices=("tif", "mat", "npy"), help="default: tif")
+    _movie_options(stabilize)
+    _layout(stabilize, movie=True)
+    _computing(stabilize)
+
+    apply = command("apply", "move further images, stacks, label maps or points by a saved result")
+    apply.add_argument("result", metavar="OUT")
+    apply.add_argument("data", metavar="INPUT")
+    _output(apply, "FILE", "the file to write")
+    apply.add_argument("--interpolation", choices=INTERPOLATIONS, help="default: linear; stacks cubic; labels nearest")
+    apply.add_argument(
+        "--inverse", action="store_true", help="from the fixed image or stable movie back to the raw one"
+    )
+    _layout(apply, movie=True)
+    _computing(apply, seed=False)
+
+    return vars(parser.parse_args(arguments))

@@ -1,0 +1,1 @@
+"""Geometry, resampling and filters, for 2D and 3D alike: arrays in, arrays out."""

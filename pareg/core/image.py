@@ -1,0 +1,64 @@
+"""Arrays that know their grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pareg.core.errors import InputError
+from pareg.core.filters import gaussian, resize
+from pareg.core.grid import Grid
+from pareg.core.sampling import sample
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """A user's values in their own type: (*grid.shape), or (channels, *grid.shape)."""
+
+    values: np.ndarray
+    grid: Grid
+
+    def __post_init__(self) -> None:
+        if self.values.shape[-self.grid.ndim :] != self.grid.shape or self.values.ndim > self.grid.ndim + 1:
+            raise InputError(f"values of shape {self.values.shape} do not fit a grid of {self.grid.shape}")
+
+    @property
+    def channels(self) -> np.ndarray:
+        """The values with a channel axis, also where there is only one."""
+        return self.values if self.values.ndim > self.grid.ndim else self.values[None]
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A working copy, 2D or 3D: one channel of finite float32 values on the computing device."""
+
+    values: Tensor
+    grid: Grid
+
+    def coarsened(self, spacing: float, sigma: float | None = None) -> "Volume":
+        """On voxels of about `spacing`, under a Gaussian of `sigma`; both are physical lengths."""
+        grid = self.grid.coarsened(spacing)
+        return Volume(resize(self.values, grid.shape, None if sigma is None else sigma / self.grid.spacing), grid)
+
+    def resized(self, shape: Sequence[int]) -> "Volume":
+        return Volume(resize(self.values, shape), self.grid.resized(shape))
+
+    def blurred(self, sigma: float) -> "Volume":
+        return Volume(gaussian(self.values, sigma / self.grid.spacing), self.grid)
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The values at (..., d) physical points."""
+        found = self.patches(points.reshape(-1, self.grid.ndim), np.zeros((1, self.grid.ndim)))
+        return found.cpu().numpy().reshape(points.shape[:-1])
+
+    def patches(self, centres: np.ndarray, offsets: np.ndarray) -> Tensor:
+        """(n, samples): the values at (samples, d) physical offsets from each of (n, d) points."""
+        if not len(centres):
+            return self.values.new_zeros(0, len(offsets))
+        places, steps = (
+            torch.from_numpy(part.T).to(self.values)
+            for part in (self.grid.to_index(centres), offsets @ np.linalg.inv(self.grid.linear).T)
+        )
+        return sample(self.values[None, None], (places[:, :, None] + steps[:, None])[None])[0, 0]

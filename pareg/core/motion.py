@@ -1,0 +1,209 @@
+"""The motion of a run of frames, and what it does to frames and points.
+
+A field is a float32 tensor (frames, components, rows, columns) of displacements in pixels, (y, x). It is dense if
+it has the frames' shape, and otherwise holds the coefficients of a cubic B-spline that spans them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pareg.core.filters import resize
+from pareg.core.sampling import Interpolation, Resampler, identity_index, inside, sample
+from pareg.core.separable import apply_bands, spline_band
+from pareg.core.splines import basis
+
+_cached_identity = lru_cache(16)(identity_index)
+
+BATCH_VALUES = {"cpu": 1_400_000, "cuda": 5_000_000}
+
+
+def batch_size(frame_shape: Sequence[int], device: torch.device) -> int:
+    """How many frames to work on at once: enough to hide the cost of each call, few enough to stay in the cache."""
+    return int(np.clip(BATCH_VALUES[device.type] // np.prod(frame_shape), 1, 32))
+
+
+def expand(field: Tensor, shape: Sequence[int], samples: Sequence[int] | None = None) -> Tensor:
+    """A field's values at every pixel of frames of `shape`, or at the centres of fewer `samples`."""
+    if field.shape[-2:] == tuple(shape):
+        return resize(field, samples or shape).clone()
+    sizes = zip(field.shape[-2:], shape, samples or shape, strict=True)
+    return apply_bands(field, [spline_band(*size) for size in sizes])
+
+
+def lookup(field: Tensor, shape: Sequence[int], samples: Sequence[int] | None = None) -> Tensor:
+    """The (frames, 2, ...) indices at which frames, or their copies of size `samples`, show the reference."""
+    index = expand(field, shape, samples)
+    if samples is not None:
+        index *= index.new_tensor(np.array(samples) / shape)[:, None, None]
+    return index.add_(_cached_identity(tuple(samples or shape), field.device))
+
+
+def invert(index: Tensor, at: Tensor | None = None) -> Tensor:
+    """The places that a dense lookup sends to each pixel, or to the (frames, 2, ...) indices `at`."""
+    identity = _cached_identity(tuple(index.shape[2:]), index.device)
+    target = identity.expand_as(index) if at is None else at
+    shift, found = index - identity, target
+    for step in range(30):
+        miss = target - found - sample(shift, found)
+        if miss.abs().max() < 1e-3:
+            break
+        found = found + (miss if step < 5 else miss / 2)
+    return found
+
+
+def sweep_lookup(length: int, sweep: float, *, inverse: bool = False) -> np.ndarray:
+    """For evenly spaced places on a line, the samples at which a resonant mirror passed them.
+
+    `sweep` is the share of the mirror's half period that a line covers, centred on its middle.
+    """
+    place, phase = np.linspace(-1, 1, length), sweep * np.pi / 2
+    mapped = np.sin(place * phase) / np.sin(phase) if inverse else np.arcsin(place * np.sin(phase)) / phase
+    return (mapped + 1) * (length - 1) / 2
+
+
+@dataclass(frozen=True)
+class Lines:
+    """How the lines of a run of frames are put right."""
+
+    axis: int | None = None
+    """The image axis along which a line runs: 0 if lines are columns, 1 if rows."""
+    offsets: Tensor | None = None
+    """A field of one component, which moves lines 1, 3, 5... along themselves; or of two, which moves every pixel."""
+    sweep: float | None = None
+
+    def _odd(self, values: Tensor) -> Tensor:
+        return values[..., 1::2] if self.axis == 0 else values[..., 1::2, :]
+
+    def _offset_lookup(self, shape: Sequence[int]) -> Tensor:
+        assert self.offsets is not None
+        if self.offsets.shape[1] == 2:
+            return lookup(self.offsets, shape)
+        assert self.axis is not None
+        bases = [basis(*size, device=self.offsets.device) for size in zip(self.offsets.shape[2:], shape, strict=True)]
+        bases[1 - self.axis] = bases[1 - self.axis][1::2]
+        offsets = bases[0] @ (self.offsets[:, 0] @ bases[1].T)
+        index = _cached_identity(tuple(offsets.shape[1:]), offsets.device).expand(len(offsets), -1, -1, -1).clone()
+        index[:, self.axis] += offsets
+        return index
+
+    def _unsweep(self, frames: Tensor, interpolation: Interpolation, inverse: bool) -> Tensor:
+        if self.sweep is None or self.axis is None:
+            return frames
+        index = identity_index(tuple(frames.shape[2:]), frames.device)
+        places = index.new_tensor(sweep_lookup(frames.shape[2 + self.axis], self.sweep, inverse=inverse))
+        index[self.axis] = places.unsqueeze(1 - self.axis)
+        return Resampler(frames, interpolation)(index.expand(len(frames), -1, -1, -1), extend=True)
+
+    def _shift(self, frames: Tensor, interpolation: Interpolation, inverse: bool) -> Tensor:
+        if self.offsets is None:
+            return frames
+        index = self._offset_lookup(frames.shape[2:])
+        index = invert(index) if inverse else index
+        if self.offsets.shape[1] == 2:
+            return Resampler(frames, interpolation)(index, extend=True)
+        moved = Resampler(self._odd(frames), interpolation)(index, extend=True)
+        result = frames.to(moved.dtype, copy=True)
+        self._odd(result).copy_(moved)
+        return result
+
+    def correct(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
+        """(frames, planes, rows, columns) with each line in its place."""
+        return self._unsweep(self._shift(frames, interpolation, False), interpolation, False)
+
+    def restore(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
+        """The inverse of `correct`."""
+        return self._shift(self._unsweep(frames, interpolation, True), interpolation, True)
+
+    def move_points(self, points: Tensor, shape: Sequence[int], *, to_raw: bool) -> Tensor:
+        """Move (1, 2, n) indices of a single frame. A point goes with the line nearest to it."""
+
+        def swept(points: Tensor) -> Tensor:
+            if self.sweep is None or self.axis is None:
+                return points
+            table = sweep_lookup(shape[self.axis], self.sweep)
+            ends = (np.arange(len(table)), table)[:: 1 if to_raw else -1]
+            points = points.clone()
+            points[0, self.axis] = torch.from_numpy(np.interp(points[0, self.axis].numpy(), *ends))
+            return points
+
+        def shifted(points: Tensor) -> Tensor:
+            if self.offsets is None:
+                return points
+            shift = expand(self.offsets, shape)
+            if self.offsets.shape[1] == 2:
+                return _move_points(shift, points, to_raw)
+            assert self.axis is not None
+            along = torch.zeros_like(shift).repeat(1, 2, 1, 1)
+            along[:, self.axis] = shift[:, 0]
+            odd = (points[:, 1 - self.axis] + 0.5).floor() % 2 == 1
+            return torch.where(odd, _move_points(along, points, to_raw), points)
+
+        return shifted(swept(points)) if to_raw else swept(shifted(points))
+
+
+def _move_points(shift: Tensor, points: Tensor, along: bool) -> Tensor:
+    """Points moved along a dense field, or against it."""
+    if along:
+        return points + sample(shift, points)
+    return invert(shift + identity_index(tuple(shift.shape[2:])), points)
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Two passes, since line offsets jump from line to line and one composed lookup would blur fine vessels."""
+
+    lines: Lines
+    frames: Tensor
+    """A field: where each pixel of the reference lies in the line-corrected frame, less its own index."""
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, frames: slice) -> "Motion":
+        offsets = None if self.lines.offsets is None else self.lines.offsets[frames]
+        return Motion(replace(self.lines, offsets=offsets), self.frames[frames])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Motion"]) -> "Motion":
+        offsets = [part.lines.offsets for part in parts if part.lines.offsets is not None]
+        lines = replace(parts[0].lines, offsets=torch.cat(offsets) if offsets else None)
+        return cls(lines, torch.cat([part.frames for part in parts]))
+
+    def to(self, device: torch.device | str) -> "Motion":
+        offsets = None if self.lines.offsets is None else self.lines.offsets.to(device)
+        return Motion(replace(self.lines, offsets=offsets), self.frames.to(device))
+
+    def correct(self, frames: Tensor, interpolation: Interpolation = "cubic", lined: Tensor | None = None) -> Tensor:
+        """Raw (frames, planes, rows, columns) in the reference's place. `lined` is the first pass, if already made."""
+        lined = self.lines.correct(frames, interpolation) if lined is None else lined
+        result = Resampler(lined, interpolation)(lookup(self.frames, frames.shape[2:]))
+        still = ~self.frames.flatten(1).any(1)
+        if self.lines.offsets is not None:
+            still &= ~self.lines.offsets.flatten(1).any(1)
+        if self.lines.sweep is None:  # frames that did not move stay the same to the last bit
+            for frame in still.nonzero()[:, 0].tolist():
+                result[frame] = frames[frame]
+        return result
+
+    def seen(self, shape: Sequence[int]) -> Tensor:
+        """(frames, 1, rows, columns): 1 where a corrected frame has data, else 0."""
+        return inside(lookup(self.frames, shape), tuple(shape))
+
+    def restore(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
+        """The inverse of `correct`: from the reference's place to where the raw frames were."""
+        moved = Resampler(frames, interpolation)(invert(lookup(self.frames, frames.shape[2:])))
+        return self.lines.restore(moved, interpolation)
+
+    def move_points(self, index: np.ndarray, shape: Sequence[int], *, to_raw: bool) -> np.ndarray:
+        """Move (n, 2) indices (y, x) between a single raw frame and the reference."""
+        points, shift = torch.from_numpy(index.T.astype(np.float32))[None], expand(self.frames, shape)
+        if to_raw:
+            points = self.lines.move_points(_move_points(shift, points, True), shape, to_raw=True)
+        else:
+            points = _move_points(shift, self.lines.move_points(points, shape, to_raw=False), False)
+        return points[0].T.double().numpy()

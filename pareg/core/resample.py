@@ -1,0 +1,107 @@
+"""Whole images through a deformation, slab by slab, and whole runs of frames through their motion."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pareg.core.deformation import NODES, Deformation, node_grid
+from pareg.core.grid import Grid
+from pareg.core.image import Image, Volume
+from pareg.core.motion import Motion, batch_size
+from pareg.core.runtime import in_threads, progress
+from pareg.core.sampling import Interpolation, Resampler, inside, to_array, to_tensor
+from pareg.core.separable import apply_bands, linear_band
+
+SLAB_VOXELS = {"cpu": 1 << 19, "cuda": 1 << 25}
+
+
+def _node_positions(nodes: Grid, target: Grid) -> list[np.ndarray] | None:
+    """Per axis, where the target's voxels lie among the nodes; None unless these align with and cover them."""
+    matrix = np.linalg.inv(nodes.affine) @ target.affine
+    steps = np.diag(matrix)[:-1]
+    positions = [matrix[axis, -1] + steps[axis] * np.arange(n) for axis, n in enumerate(target.shape)]
+    aligned = np.allclose(matrix[:-1, :-1], np.diag(steps), rtol=0, atol=1e-6)
+    covered = all(p.min() > -1e-3 and p.max() < n - 0.999 for p, n in zip(positions, nodes.shape, strict=True))
+    return positions if aligned and covered else None
+
+
+def lookups(
+    deformation: Deformation, source: Grid, target: Grid, device: torch.device
+) -> Iterator[tuple[slice, Tensor]]:
+    """For each slab of the target's first axis, the (1, d, *slab) source indices that it shows."""
+    positions = _node_positions(deformation.grid, target)
+    if positions is None:
+        nodes = node_grid(target, max(NODES, deformation.grid.size))
+        yield from lookups(Deformation.from_function(deformation.to_moving, nodes), source, target, device)
+        return
+    nodes = deformation.grid
+    at_nodes = source.to_index(nodes.points() + deformation.displacement)
+    field = to_tensor(np.moveaxis(at_nodes, -1, 0).astype(np.float32), device)
+    across = [linear_band(p, n) for p, n in zip(positions[1:], nodes.shape[1:], strict=True)]
+    thickness = max(SLAB_VOXELS[device.type] * target.shape[0] // target.size, 1)
+    for start in progress("resampling", range(0, target.shape[0], thickness)):
+        slab = slice(start, start + thickness)
+        yield slab, apply_bands(field, [linear_band(positions[0][slab], nodes.shape[0]), *across])[None]
+
+
+def resample(
+    image: Image,
+    deformation: Deformation,
+    target: Grid,
+    interpolation: Interpolation = "linear",
+    device: torch.device | str = "cpu",
+) -> Image:
+    """The moving `image` on the fixed grid `target`, every channel alike, in its own type."""
+    device = torch.device(device)
+    if image.grid.matches(target) and not deformation.displacement.any():
+        return Image(image.values, target)
+    resampler = Resampler(to_tensor(image.channels, device)[None], interpolation)
+    result = np.empty((len(image.channels), *target.shape), image.values.dtype.newbyteorder("="))
+    for slab, index in lookups(deformation, image.grid, target, device):
+        result[:, slab] = to_array(resampler(index)[0], result.dtype)
+    return Image(result if image.values.ndim > target.ndim else result[0], target)
+
+
+def resample_volume(volume: Volume, deformation: Deformation, target: Grid) -> Volume:
+    """`resample` for a working copy, which stays on its device."""
+    if volume.grid.matches(target) and not deformation.displacement.any():
+        return volume
+    resampler = Resampler(volume.values[None, None], "linear")
+    result = volume.values.new_empty(target.shape)
+    for slab, index in lookups(deformation, volume.grid, target, result.device):
+        result[slab] = resampler(index)[0, 0]
+    return Volume(result, target)
+
+
+def field_of_view(source: Grid, deformation: Deformation, target: Grid, device: torch.device) -> Tensor:
+    """Which voxels of `target` the moving image, on `source`, has seen."""
+    seen = torch.empty(target.shape, dtype=torch.bool, device=device)
+    for slab, index in lookups(deformation, source, target, device):
+        seen[slab] = inside(index, source.shape)[0, 0]
+    return seen
+
+
+def run_length(frame_shape: Sequence[int], device: torch.device) -> int:
+    """How many frames to hold at once so that every thread stays busy."""
+    return batch_size(frame_shape, device) * min(torch.get_num_threads() * (4 if device.type == "cpu" else 1), 32)
+
+
+def move_frames(
+    frames: np.ndarray, motion: Motion, interpolation: Interpolation, device: torch.device, *, inverse: bool = False
+) -> np.ndarray:
+    """(n, [planes,] rows, columns) corrected by their `motion`, or with that undone, in their own type."""
+    size = batch_size(frames.shape[1:], device)
+
+    @torch.inference_mode()
+    def move(part: slice) -> np.ndarray:
+        planes, own = (
+            to_tensor(frames[part], device).view(len(frames[part]), -1, *frames.shape[-2:]),
+            motion[part].to(device),
+        )
+        return to_array((own.restore if inverse else own.correct)(planes, interpolation), frames.dtype)
+
+    return np.concatenate(in_threads(move, [slice(i, i + size) for i in range(0, len(frames), size)])).reshape(
+        frames.shape
+    )

@@ -1,0 +1,53 @@
+"""Where and on how many threads work runs, and its progress bars."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from tqdm import tqdm
+
+from pareg.core.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """`auto` is CUDA where there is one, else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not str(name).startswith(("cpu", "cuda")):
+        raise InputError(f"device must be auto, cpu or cuda, not {name!r}")
+    device = torch.device(name)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise InputError("device cuda was asked for, but torch finds no CUDA device")
+    return device
+
+
+def available_cores() -> int:
+    """The cores that this process may run on, which a scheduler such as SLURM may limit."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def use_threads(threads: int | None) -> None:
+    """Size torch's pool. Without a number it only shrinks: surplus threads spin and slow the others."""
+    if threads is not None and threads < 1:
+        raise InputError(f"threads must be at least 1, not {threads}")
+    torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`work` on each item, each with one of torch's threads: for small tensors, twice as fast as sharing them."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            return list(pool.map(work, items))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def progress(label: str, items: Iterable | None = None, *, total: int | None = None) -> tqdm:
+    """A bar that appears on a terminal once the work has lasted a second."""
+    return tqdm(items, desc=label, total=total, disable=None, delay=1, leave=False)

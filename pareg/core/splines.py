@@ -1,0 +1,55 @@
+"""Cubic B-spline bases as matrices, for fitting."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pareg.core.separable import spline_band
+
+
+def knot_count(length: int, spacing: float) -> int:
+    """Coefficients of a spline over `length` pixels with knots about `spacing` apart."""
+    return max(round(length / spacing), 1) + 3
+
+
+@lru_cache(64)
+def basis(knots: int, length: int, samples: int | None = None, device: torch.device | str = "cpu") -> Tensor:
+    """(samples, knots): see `spline_band`."""
+    with torch.inference_mode(False):  # training may use it later
+        return torch.from_numpy(spline_band(knots, length, samples).dense()).to(device, torch.float32)
+
+
+def refinement(coarse: int, fine: int, length: int) -> Tensor:
+    """(fine, coarse): a spline's coefficients on finer knots; exact where these divide the coarse intervals."""
+    samples = 4 * fine
+    matrices = [spline_band(knots, length, samples).dense() for knots in (fine, coarse)]
+    return torch.from_numpy(np.linalg.lstsq(*matrices)[0]).float()
+
+
+def roughness(knots: int, order: int) -> Tensor:
+    """(knots, knots): the quadratic form of the sum of squared differences of this order."""
+    differences = torch.eye(knots).diff(n=order, dim=0)
+    return differences.T @ differences
+
+
+def tensor_roughness(knots: Sequence[int], weights: dict[tuple[int, int], float]) -> Tensor:
+    """The quadratic form of a 2D spline's differences, weighted by their orders (down, across)."""
+    terms = [w * torch.kron(roughness(knots[0], i), roughness(knots[1], j)) for (i, j), w in weights.items()]
+    return torch.stack(terms).sum(0)
+
+
+def gram(weight: Tensor, first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> Tensor:
+    """The products of two tensor-product bases, each (rows' basis, columns' basis), under (rows, columns) weights."""
+
+    def pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Which functions overlap, as few do, and their products."""
+        i, j = (a.T @ b).nonzero().T
+        return i, j, a.T.contiguous().index_select(0, i) * b.T.contiguous().index_select(0, j)
+
+    (i, j, down), (k, m, across) = pairs(first[0], second[0]), pairs(first[1], second[1])
+    products = weight.new_zeros([matrix.shape[1] for matrix in (*first, *second)])
+    products[i[:, None], k, j[:, None], m] = down @ weight @ across.T
+    return products.flatten(0, 1).flatten(1)

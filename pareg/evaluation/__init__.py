@@ -1,0 +1,1 @@
+"""Judging results: metrics, verdicts, measurements, phantoms, pictures and logging."""

@@ -1,0 +1,53 @@
+"""Shared pieces of every picture: display scaling, two-colour overlays, scale bars."""
+
+from collections.abc import Sequence
+from io import BytesIO
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+
+COLOURS = {"before": "#b3541e", "after": "#1f6fb2"}
+
+
+def displayed(values: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
+    """In [0, 1] by the percentiles of `like`, with a gamma that shows faint vessels."""
+    low, high = np.percentile((values if like is None else like).ravel()[::7], [5, 99.7])
+    return ((np.nan_to_num(values) - low) / (high - low or 1)).clip(0, 1) ** 0.7
+
+
+def green_magenta(green: np.ndarray, magenta: np.ndarray) -> np.ndarray:
+    """Two images as one; where they agree it is grey."""
+    first, second = displayed(green), displayed(magenta)
+    return np.stack([second, first, second], -1)
+
+
+def panels(rows: int, columns: int, height: float, widths: Sequence[float] | None = None) -> tuple[Figure, np.ndarray]:
+    """A figure 11 inches wide with fixed margins, which draws several times faster than a computed layout."""
+    figure = Figure((11, height))
+    margins = {"left": 0.01, "right": 0.99, "bottom": 0.05 / height, "top": 1 - 0.3 / height}
+    axes = figure.subplots(rows, columns, squeeze=False, width_ratios=widths, gridspec_kw=margins)
+    figure.subplots_adjust(wspace=0.03, hspace=0.35 * rows / height)
+    return figure, axes
+
+
+def show(axes: Axes, image: np.ndarray, size: Sequence[float], unit: str, title: str, **style: object) -> AxesImage:
+    """An image that is `size` (height, width) in `unit`, with a title and a scale bar."""
+    height, width = size
+    drawn = axes.imshow(image, extent=(0, width, height, 0), interpolation="auto", **{"cmap": "gray", **style})  # type: ignore[arg-type]
+    length = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, width)[1]
+    x, y = 0.03 * width, height - 0.03 * min(width, 2 * height)
+    axes.plot([x, x + length], [y, y], color="yellow", linewidth=2.5, solid_capstyle="butt", scalex=False, scaley=False)
+    label = f"{length:g} {'px' if unit == 'voxel' else unit}"
+    axes.annotate(label, (x, y), (0, 4), textcoords="offset points", color="yellow", fontsize=9)
+    axes.set_title(title, fontsize=10, y=1, parse_math=False)
+    axes.set_axis_off()
+    return drawn
+
+
+def png(figure: Figure) -> bytes:
+    buffer = BytesIO()
+    figure.savefig(buffer, format="png", dpi=100, pil_kwargs={"compress_level": 2})
+    return buffer.getvalue()

@@ -1,0 +1,154 @@
+"""Everything that is known about how well a movie was stabilized, from a bounded sample of its frames."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pareg.core.filters import normalise, resize
+from pareg.core.grid import Grid
+from pareg.core.motion import Motion, expand
+from pareg.core.vesselness import VESSEL_LEVEL, frangi
+from pareg.evaluation import movie_metrics
+from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
+from pareg.evaluation.verdict import MOVIE_CHECKS, verdict
+
+SHOWN_FRAMES, SCORED_FRAMES = 64, 6
+THUMBNAIL_PIXELS = 90_000
+STAGES = ("before", "after")
+
+
+def _evenly(numbers: np.ndarray, count: int) -> np.ndarray:
+    return numbers[np.unique(np.rint(np.linspace(0, len(numbers) - 1, count)).astype(int))] if len(numbers) else numbers
+
+
+@dataclass(eq=False)
+class MovieReview:
+    """`frame[stage](n)` gives the structural image of frame n, (rows, columns), and `motions(start, stop)` a run's motion."""
+
+    frame: dict[str, Callable[[int], Tensor]]
+    motions: Callable[[int, int], Motion]
+    quality: np.ndarray
+    bad: np.ndarray
+    reference: int | None
+    """The frame with which the others are compared; by default the first good one."""
+    line_axis: int | None
+    grid: Grid
+    interval_s: float | None = None
+    landmarks: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+    """(x, y) pixels in the reference, the same in raw frames, and the numbers of these frames."""
+
+    def __post_init__(self) -> None:
+        good = np.flatnonzero(~self.bad) if not self.bad.all() else np.arange(len(self.bad))
+        self.first = int(good[0]) if self.reference is None else self.reference
+        self.shown = good[:: -(-len(good) // SHOWN_FRAMES)]
+        self.scored = _evenly(good[good != self.first], SCORED_FRAMES)
+        factor = np.ceil(np.sqrt(self.grid.size / THUMBNAIL_PIXELS))
+        self.small = [max(round(n / factor), 1) for n in self.grid.shape]
+
+    def motion(self, number: int) -> Motion:
+        return self.motions(number, number + 1)
+
+    @cached_property
+    def thumbnails(self) -> dict[str, Tensor]:
+        """The `shown` frames, (n, rows, columns), on fewer pixels."""
+        return {
+            stage: torch.stack([resize(self.frame[stage](n), self.small) for n in self.shown.tolist()])
+            for stage in STAGES
+        }
+
+    def _vessels(self, frame: Tensor) -> Tensor:
+        return frangi(normalise(resize(frame, self.small), 1, 99.9), (1, 1), (1.5,)) > VESSEL_LEVEL
+
+    def _scores(self, stage: str) -> dict[str, float | None]:
+        reference = self.frame[stage](self.first)
+        vessels, rows = self._vessels(reference), []
+        for number in self.scored.tolist():
+            frame, seen = self.frame[stage](number), torch.ones(self.grid.shape)
+            if stage == "after":
+                seen = (self.motion(number).seen(self.grid.shape) * self.motion(self.first).seen(self.grid.shape))[0, 0]
+            overlap = dice(vessels, self._vessels(frame), resize(seen, self.small) > 0.99)
+            rows.append(similarity(reference, frame, seen > 0) | {"dsc": overlap})
+        scores = {name: movie_metrics.mean_of([row[name] for row in rows]) for name in (rows[0] if rows else ())}
+        return scores | (target_errors(self.distances(stage)) if self.landmarks else {})
+
+    def distances(self, stage: str) -> np.ndarray:
+        """Each landmark's error in pixels."""
+        assert self.landmarks is not None
+        fixed, moving, numbers = self.landmarks
+        found = moving.copy()
+        for number in np.unique(numbers).tolist() if stage == "after" else ():
+            own = numbers == number
+            found[own] = self.motion(number).move_points(moving[own, ::-1], self.grid.shape, to_raw=False)[:, ::-1]
+        return np.linalg.norm(found - fixed, axis=1)
+
+    def line_pair(self, number: int) -> tuple[Tensor, Tensor]:
+        """A frame, raw and with only its lines corrected."""
+        raw = self.frame["before"](number)
+        return raw, self.motion(number).lines.correct(raw[None, None])[0, 0]
+
+    def _line_scores(self) -> dict[str, dict[str, float | None]]:
+        if self.line_axis is None:
+            return {stage: {} for stage in STAGES}
+        rows: dict[str, list[dict[str, float | None]]] = {stage: [] for stage in STAGES}
+        for number in _evenly(self.shown, 2).tolist():
+            raw, lined = self.line_pair(number)
+            kept = {
+                "h": movie_metrics.high_frequency_retention(raw, lined),
+                "is": movie_metrics.hue_intersection(raw, lined),
+            }
+            rows["before"].append(movie_metrics.line_similarity(raw, self.line_axis))
+            rows["after"].append(movie_metrics.line_similarity(lined, self.line_axis) | kept)
+        return {
+            stage: {name: movie_metrics.mean_of([row[name] for row in own]) for name in own[0]}
+            for stage, own in rows.items()
+        }
+
+    def _determinants(self) -> np.ndarray:
+        found = []
+        for number in _evenly(self.shown, SCORED_FRAMES).tolist():
+            steps = (np.array(self.grid.shape) / self.small).tolist()
+            y, x = expand(self.motion(number).frames, self.grid.shape, self.small)[0]
+            (yy, yx), (xy, xx) = torch.gradient(y, spacing=steps), torch.gradient(x, spacing=steps)
+            found.append((1 + yy) * (1 + xx) - yx * xy)
+        return torch.stack(found).numpy()
+
+    @cached_property
+    def information(self) -> dict[str, np.ndarray]:
+        return {stage: movie_metrics.information_matrix(self.thumbnails[stage]) for stage in STAGES}
+
+    def metrics(self) -> dict[str, Any]:
+        good = self.quality[~self.bad]
+        usual, spread = float(np.median(good)) if len(good) else 0.0, jacobian_spread(self._determinants())
+        evidence = {
+            "bad": float(self.bad.mean()),
+            "quality": usual,
+            "weak": float((good < 0.75 * usual).sum() / len(self.bad)),
+            "folded": spread["folded"],
+        }
+        level, reasons = verdict(MOVIE_CHECKS, evidence)
+        lines = self._line_scores()
+        scores = {stage: self._scores(stage) | lines[stage] for stage in STAGES}
+        for stage in STAGES if len(self.shown) > 1 else ():
+            scores[stage]["mi"] = float(self.information[stage][np.triu_indices(len(self.shown), 1)].mean())
+        return {
+            "verdict": level,
+            "reasons": reasons,
+            "evidence": evidence,
+            "unit": "pixel",
+            "before": scores["before"],
+            "after": scores["after"] | spread,
+            "frames": len(self.bad),
+            "bad_frames": np.flatnonzero(self.bad).tolist(),
+            "reference_frame": self.reference,
+            "lines": {0: "columns", 1: "rows", None: "none"}[self.line_axis],
+            "ssim_by_interval": {
+                stage: movie_metrics.ssim_by_interval(self.thumbnails[stage], self.shown) for stage in STAGES
+            },
+            "mutual_information": {"frames": self.shown.tolist()}
+            | {stage: matrix.astype(float).round(3).tolist() for stage, matrix in self.information.items()},
+        }

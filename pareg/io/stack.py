@@ -1,0 +1,132 @@
+"""Movies, read and written a few frames at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pareg.core.errors import InputError
+from pareg.core.grid import Grid
+from pareg.core.runtime import progress
+from pareg.core.sampling import Interpolation, is_label_map
+from pareg.io.formats import ImageLike, check_writable, suffix
+from pareg.io.layout import MAX_CHANNELS, Arranged, Layout
+from pareg.io.source import storable
+
+STACK_FORMATS = (".tif", ".tiff", ".npy", ".mat")
+MATLAB_ORDER = "YXSZCT"
+
+
+class Stack:
+    """Frames of shape ([Z,] [C,] Y, X). Where a file has slices but no time axis, its slices are the frames."""
+
+    def __init__(self, data: ImageLike, layout: Layout | None = None) -> None:
+        self.layout = layout = layout or Layout()
+        self._file = file = Arranged(data, layout, movie=True)
+        self.name, self.dtype, self.colour, self.interleaved = file.name, file.dtype, file.colour, layout.interleaved
+        self.interval_s = layout.interval or (file.source.interval_s or 0) * self.interleaved or None
+        self._time = "T" if file.sizes["T"] > 1 or (layout.axes and "T" in file.axes) else "Z"
+        count, depth, channels = file.sizes[self._time], file.sizes["Z"] if self._time == "T" else 1, file.sizes["C"]
+        if count == 1 and channels > MAX_CHANNELS and layout.axes is None:
+            raise InputError(f"{self.name}: the file calls its {channels} images channels; for frames give --axes TYX")
+        if self.interleaved < 1 or count % self.interleaved or (self.interleaved > 1 and channels > 1):
+            raise InputError(
+                f"{self.name}: {count} frames of {channels} channel(s) are no groups of {self.interleaved}"
+            )
+        self.count, self.depth, self.channels = count // self.interleaved, depth, channels * self.interleaved
+        self.shape = (file.sizes["Y"], file.sizes["X"])
+        self.plane_axes = "Z" * (depth > 1) + "C" * (self.channels > 1)
+        self.frame_shape = (*(n for n in (depth, self.channels) if n > 1), *self.shape)
+        file.limit(int(np.prod(self.frame_shape, dtype=object)), "a frame")
+        spacing = np.atleast_1d(layout.spacing or [])
+        self.volume_grid = file.grid("ZYX") if len(spacing) == 3 or (depth > 1 and not len(spacing)) else None
+        if self.volume_grid is not None and self.volume_grid.unit == "mm":
+            self.grid = Grid.regular(self.shape, self.volume_grid.spacing[:0:-1].tolist())
+        else:
+            self.grid, self.volume_grid = file.grid("YX"), None
+
+    def __len__(self) -> int:
+        return self.count
+
+    @classmethod
+    def beside(cls, data: ImageLike, layout: Layout, shape: Sequence[int], count: int, interleaved: int) -> "Stack":
+        """A stack that is to follow a movie of `count` frames, frame for frame or channel for channel."""
+        layout = replace(layout, interleaved=1)
+        stack = cls(data, layout)
+        if interleaved > 1 and len(stack) == count * interleaved:
+            stack = cls(data, replace(layout, interleaved=interleaved))
+        if stack.shape != tuple(shape) or len(stack) != count:
+            raise InputError(
+                f"{stack.name} has {len(stack)} frames of {stack.shape}; the movie has {count} of {tuple(shape)}"
+            )
+        return stack
+
+    @cached_property
+    def interpolation(self) -> Interpolation:
+        """The default for these values."""
+        return "nearest" if is_label_map(self.read(len(self) // 2, len(self) // 2 + 1)) else "cubic"
+
+    def runs(self, label: str, length: int) -> Iterator[tuple[int, int]]:
+        """The start and end of each run of frames, under a progress bar."""
+        with progress(label, total=len(self)) as bar:
+            for start in range(0, len(self), length):
+                yield start, min(start + length, len(self))
+                bar.update(min(length, len(self) - start))
+
+    def written_to(self, path: Path) -> "Stack":
+        """Open what `stack_writer` wrote for this stack."""
+        axes = self.as_given(np.empty((1, *self.frame_shape), bool))[1]
+        stated = {".npy": axes, ".mat": "".join(axis for axis in MATLAB_ORDER if axis in axes)}
+        return Stack(path, Layout(axes=stated.get(suffix(path)), interleaved=self.interleaved))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """(frames, *frame_shape)."""
+        values = self._file.read(self._time, slice(start * self.interleaved, min(stop, self.count) * self.interleaved))
+        grouped = values.reshape(-1, self.interleaved, self.depth, values.shape[2], *self.shape).swapaxes(1, 2)
+        return grouped.reshape(-1, *self.frame_shape)
+
+    def as_given(self, frames: np.ndarray) -> tuple[np.ndarray, str]:
+        """(frames, *frame_shape) with interleaved channels as frames again and colours last, and their axes."""
+        if self.interleaved > 1:
+            frames = np.moveaxis(frames, -3, 1)
+            return frames.reshape(-1, *frames.shape[2:]), "T" + self.plane_axes[:-1] + "YX"
+        if self.colour and self.channels == 3:
+            return np.moveaxis(frames, -3, -1), "T" + self.plane_axes[:-1] + "YXS"
+        return frames, "T" + self.plane_axes + "YX"
+
+
+@contextmanager
+def stack_writer(path: Path, like: Stack) -> Iterator[Callable[[np.ndarray], None]]:
+    """A function that appends frames to a new file with the size, type and calibration of `like`."""
+    check_writable(path, STACK_FORMATS)
+    empty, axes = like.as_given(np.empty((1, *like.frame_shape), like.dtype))
+    shape, dtype = (like.count * like.interleaved, *empty.shape[1:]), storable(like.dtype)
+    grid, interval = like.volume_grid or like.grid, like.interval_s and like.interval_s / like.interleaved
+    if suffix(path) == ".mat":
+        from pareg.io import matlab
+
+        order, written = [axes.index(axis) for axis in MATLAB_ORDER if axis in axes], 0
+        with matlab.create(path, [shape[axis] for axis in order], dtype, grid, interval) as fill:
+
+            def append(frames: np.ndarray) -> None:
+                nonlocal written
+                frames = like.as_given(frames)[0]
+                fill(slice(written, written + len(frames)), frames.transpose(order))
+                written += len(frames)
+
+            yield append
+        return
+
+    from pareg.io import npy, tiff
+
+    offset = (
+        npy.create(path, shape, dtype)
+        if suffix(path) == ".npy"
+        else tiff.create(path, shape, dtype, axes, grid, interval)
+    )
+    with path.open("r+b") as file:
+        file.seek(offset)
+        yield lambda frames: file.writelines([np.ascontiguousarray(like.as_given(frames)[0], dtype).data])

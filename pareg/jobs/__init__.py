@@ -1,0 +1,1 @@
+"""The verbs: read, estimate, judge, and write whole."""

@@ -1,0 +1,210 @@
+"""`pareg stabilize`."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from pareg.core.errors import InputError
+from pareg.core.motion import Motion
+from pareg.core.resample import move_frames, run_length
+from pareg.evaluation.movie_review import MovieReview
+from pareg.io.formats import ImageLike, check_writable, path_of, suffix
+from pareg.io.layout import Layout
+from pareg.io.motion_file import MOTION, MotionFile
+from pareg.io.points import read_pairs
+from pareg.io.stack import STACK_FORMATS, Stack, stack_writer
+from pareg.io.staging import staged_folder
+from pareg.jobs.record import METRICS, OVERLAY, input_name, versions, write_metrics
+from pareg.pipelines.sequences.base import SequenceMethod
+from pareg.pipelines.sequences.stabilizer import FIRST_FRAMES, LineChoice, Stabilizer
+
+MOST_AVERAGED = 64
+Reference: TypeAlias = int | range | ImageLike | None
+
+
+@dataclass(frozen=True)
+class Stabilization:
+    """What `stabilize` returns. With an output folder, frames and motion are streamed there and are None here."""
+
+    frames: np.ndarray | None
+    also: list[np.ndarray]
+    motion: Motion | None
+    metrics: dict[str, Any]
+    """As in metrics.json."""
+
+
+def _reference_frames(reference: Reference, count: int) -> range | None:
+    """The frames that `3`, `"3"`, `"10:20"` or `"10-19"` name; None for an image."""
+    if isinstance(reference, str) and (match := re.fullmatch(r"(-?\d+)(?:([:-])(\d+))?", reference)):
+        first = int(match[1])
+        reference = range(first, int(match[3]) + (match[2] == "-")) if match[2] else first
+    if isinstance(reference, int | np.integer):
+        reference = range(reference, reference + 1)
+    if isinstance(reference, range) and not (reference and min(reference) >= 0 and max(reference) < count):
+        raise InputError(f"the reference must be among frames 0 to {count - 1}")
+    return reference if isinstance(reference, range) else None
+
+
+def start(stabilizer: Stabilizer, stack: Stack, reference: Reference) -> int | None:
+    """Give the stabilizer its reference. Returns the number of the frame whose geometry that has, if one does."""
+
+    def gathered(numbers: Sequence[int]) -> np.ndarray:
+        return np.concatenate([stack.read(number, number + 1) for number in numbers])
+
+    probe = gathered(sorted({0, len(stack) // 2, len(stack) - 1})) if stabilizer.lines == "auto" else None
+    numbers = _reference_frames(reference, len(stack))
+    if reference is None:
+        for first in range(0, len(stack), FIRST_FRAMES):
+            if stabilizer.start(stack.read(first, first + FIRST_FRAMES), probe=probe):
+                return first + (stabilizer.reference_index or 0)
+        return None
+    if numbers is None:
+        image = Stack(reference)
+        if image.shape != stack.shape:
+            raise InputError(f"{image.name} is {image.shape}, but the frames are {stack.shape}")
+        frames = image.read(0, FIRST_FRAMES)
+    else:
+        numbers = numbers[:: -(-len(numbers) // MOST_AVERAGED)]
+        frames = gathered(numbers)
+    if not stabilizer.start(frames, probe=probe):
+        raise InputError("the reference is blank or only noise; choose another")
+    return None if numbers is None else numbers[stabilizer.reference_index or 0]
+
+
+def _also_names(also: Sequence[ImageLike], format: str) -> list[str]:
+    stems = [path.name[: -len(suffix(path)) or None] if (path := path_of(data)) else "" for data in also]
+    stems = [stem if stem and stems.count(stem) == 1 else f"{stem}{number + 1}" for number, stem in enumerate(stems)]
+    return [f"registered_{stem}.{format}" for stem in stems]
+
+
+def _memory_writer(target: np.ndarray) -> Callable[[np.ndarray], None]:
+    filled = 0
+
+    def append(frames: np.ndarray) -> None:
+        nonlocal filled
+        target[filled : filled + len(frames)] = frames
+        filled += len(frames)
+
+    return append
+
+
+def _read_landmarks(path: Path, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    fixed, moving, frames = read_pairs(path, 2, ["frame"])
+    if not np.isin(frames, np.arange(count)).all():
+        raise InputError(f"{path}: frames must be whole numbers from 0 to {count - 1}")
+    return fixed, moving, frames[:, 0].astype(int)
+
+
+def _stream(
+    stabilizer: Stabilizer, stacks: list[Stack], writers: list[Callable[[np.ndarray], None]], log: MotionFile
+) -> None:
+    for first, last in stacks[0].runs("stabilizing", run_length(stacks[0].frame_shape, stabilizer.device)):
+        result = stabilizer.correct(stacks[0].read(first, last))
+        writers[0](result.frames)
+        log.append(result.motion, result.quality, result.bad)
+        for other, write in zip(stacks[1:], writers[1:], strict=True):
+            write(move_frames(other.read(first, last), result.motion, other.interpolation, stabilizer.device))
+
+
+def conclude(
+    stabilizer: Stabilizer,
+    raw: Stack,
+    corrected: Stack,
+    log: MotionFile,
+    reference: int | None,
+    landmarks: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
+    run: dict[str, Any],
+    folder: Path | None,
+    report: bool,
+    began: float,
+) -> dict[str, Any]:
+    """Judge a finished movie, and write the metrics beside it."""
+    reviewing = time.perf_counter()
+    frames = {
+        stage: lambda number, own=own: stabilizer.structural(own.read(number, number + 1))[0, 0].cpu()
+        for stage, own in (("before", raw), ("after", corrected))
+    }
+    review = MovieReview(
+        frames, log.read, log.quality, log.bad, reference, stabilizer.line_axis, raw.grid, raw.interval_s, landmarks
+    )
+    metrics = review.metrics()
+    seconds = stabilizer.seconds | {"metrics": time.perf_counter() - reviewing}
+    metrics |= run | {"seconds": seconds, "settings": stabilizer.described(), "layout": asdict(raw.layout)}
+    metrics["versions"] = versions()
+    if folder is not None and report:
+        from pareg.evaluation import figures, movie_figures
+
+        (folder / OVERLAY).write_bytes(figures.png(movie_figures.overlays(review)))
+    seconds["total"] = time.perf_counter() - began
+    if folder is not None:
+        write_metrics(folder, metrics)
+    return metrics
+
+
+def stabilize(
+    stack: ImageLike,
+    out: str | PathLike[str] | None = None,
+    *,
+    method: str | SequenceMethod = "spline",
+    lines: LineChoice = "auto",
+    reference: Reference = None,
+    also: Sequence[ImageLike] = (),
+    landmarks: str | PathLike[str] | None = None,
+    sweep: float | None = None,
+    channel: int | None = None,
+    format: str = "tif",
+    report: bool = True,
+    overwrite: bool = False,
+    device: str | torch.device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Stabilization:
+    """Correct a movie's scan lines and motion, into the folder `out` if one is given and else into memory.
+
+    `stack` is a path, a (frames, rows, columns) array or a MetaTensor. `also` are stacks that get the same motion.
+    `options` are the fields of `Layout`, such as `spacing` and `axes`, and the method's settings.
+    """
+    began, layout = time.perf_counter(), Layout.taken_from(options)
+    also = [also] if isinstance(also, str | PathLike | np.ndarray) else list(also)
+    names = [f"registered.{format}", *_also_names(also, format)]
+    check_writable(Path(names[0]), STACK_FORMATS)
+    raw = Stack(stack, layout)
+    stacks = [raw, *(Stack.beside(data, layout.fitted_to(data), raw.shape, len(raw), raw.interleaved) for data in also)]
+    points = None if landmarks is None else _read_landmarks(Path(landmarks), len(raw))
+    files = [path_of(data) for data in (stack, *also, reference, landmarks)]
+
+    with ExitStack() as resources:
+        folder = None
+        if out is not None:
+            folder = resources.enter_context(staged_folder(Path(out), [*names, MOTION, METRICS], files, overwrite))
+        stabilizer = Stabilizer(
+            method, lines=lines, sweep=sweep, channel=channel, device=device, threads=threads, seed=seed, **options
+        )
+        first = start(stabilizer, raw, reference)
+        with MotionFile(BytesIO() if folder is None else folder / MOTION, raw.shape, raw.interleaved) as log:
+            if folder is None:
+                arrays = [np.empty((len(own), *own.frame_shape), own.dtype) for own in stacks]
+                _stream(stabilizer, stacks, [_memory_writer(array) for array in arrays], log)
+                corrected = Stack(arrays[0], Layout(axes=f"T{raw.plane_axes}YX"))
+            else:
+                with ExitStack() as open_files:
+                    writers = [stack_writer(folder / name, own) for name, own in zip(names, stacks, strict=True)]
+                    _stream(stabilizer, stacks, [open_files.enter_context(writer) for writer in writers], log)
+                corrected = raw.written_to(folder / names[0])
+            inputs = {"stack": input_name(stack), "also": [input_name(data) for data in also]}
+            run = {"inputs": inputs, "outputs": {"registered": names[0], "also": names[1:]}}
+            metrics = conclude(stabilizer, raw, corrected, log, first, points, run, folder, report, began)
+            if folder is not None:
+                return Stabilization(None, [], None, metrics)
+            frames = [own.as_given(array)[0] for own, array in zip(stacks, arrays, strict=True)]
+            return Stabilization(frames[0], frames[1:], log.read(0, len(raw)), metrics)

@@ -1,0 +1,1 @@
+"""Networks: tensors in, displacements out. They need torch only."""

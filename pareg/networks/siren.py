@@ -1,0 +1,52 @@
+"""The sine-activated coordinate network of De Santi 2024."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+
+class Siren(nn.Module):
+    """From (..., d) coordinates in [-1, 1] to displacements in the same units.
+
+    With `spectral`, the first layer is a basis from the start: waves of every direction and phase, with
+    wavenumbers up to `omega`. The output layer then also sees the coordinates themselves, and starts at zero.
+    """
+
+    def __init__(
+        self, spatial_dims: int = 3, width: int = 300, depth: int = 6, omega: float = 30.0, spectral: bool = False
+    ) -> None:
+        super().__init__()
+        self.omega, self.spectral = omega, spectral
+        sizes = [spatial_dims] + [width] * (depth - 1)
+        layers = [nn.Linear(size, width) for size in sizes]
+        self.hidden = nn.ModuleList(layers)
+        self.output = nn.Linear(1 + spectral * spatial_dims + width, spatial_dims, bias=False)
+        later = math.sqrt(3 / width) / omega
+        nn.init.uniform_(layers[0].weight, -0.5 / spatial_dims, 0.5 / spatial_dims)
+        for layer in (*layers[1:], self.output):
+            nn.init.uniform_(layer.weight, -later, later)
+        if spectral:
+            # Denser at low wavenumbers than an even spread, since most of a deformation lies there.
+            wavenumbers = ((torch.arange(width) + 0.5) / width) ** 0.7
+            layers[0].weight.data = nn.functional.normalize(torch.randn(width, spatial_dims)) * wavenumbers[:, None]
+            nn.init.uniform_(layers[0].bias, -math.pi / omega, math.pi / omega)
+            nn.init.zeros_(self.output.weight)
+
+    def _sines(self, coordinates: Tensor) -> Tensor:
+        for layer in self.hidden:
+            coordinates = nn.functional.linear(coordinates, self.omega * layer.weight, self.omega * layer.bias).sin()
+        return coordinates
+
+    def _polynomial(self, coordinates: Tensor) -> Tensor:
+        ones = torch.ones_like(coordinates[..., :1])
+        return torch.cat([ones, coordinates], -1) if self.spectral else ones
+
+    def basis(self, coordinates: Tensor) -> Tensor:
+        """What the output layer combines: 1, the coordinates if `spectral`, then the last sines."""
+        return torch.cat([self._polynomial(coordinates), self._sines(coordinates)], -1)
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        polynomial = self._polynomial(coordinates)
+        plain, waves = self.output.weight.tensor_split([polynomial.shape[-1]], dim=1)
+        return polynomial @ plain.T + self._sines(coordinates) @ waves.T

@@ -1,0 +1,1 @@
+"""The registration methods and their parts."""

@@ -1,0 +1,1 @@
+"""Methods that register two images."""

@@ -1,0 +1,1 @@
+"""One module for each `register --method`; each defines `Method`."""

@@ -1,0 +1,120 @@
+"""MUVINN-reg made fast: a global pose, then a one-layer sine network fitted by Gauss-Newton."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from pareg.core.deformation import Deformation
+from pareg.core.image import Volume
+from pareg.core.similarity import RobustPatchNCCLoss
+from pareg.networks.siren import Siren
+from pareg.pipelines.pairs.base import PairMethod
+from pareg.pipelines.pairs.gauss_newton import GaussNewton
+from pareg.pipelines.pairs.patch_fit import Level, Optimizer, PatchFit
+from pareg.pipelines.pairs.pose import search_poses
+from pareg.pipelines.pairs.scan import Scan
+
+TRIAL_LEVELS = 2
+"""How far the fit goes from each of several likely poses before one is chosen."""
+
+
+@dataclass(frozen=True)
+class BlurredVessels:
+    """Vesselness under a Gaussian of `sigma` working voxels."""
+
+    sigma: float
+
+    def __call__(self, scan: Scan) -> Volume:
+        return scan.vessels.coarsened(scan.step * min(self.sigma, 2), scan.step * self.sigma)
+
+
+def working_intensity(scan: Scan) -> Volume:
+    return scan.work
+
+
+def finest_intensity(scan: Scan) -> Volume:
+    """Intensity on voxels of half the working size, or on the scan's own if these are not much smaller."""
+    return scan.full if scan.full.grid.spacing.min() > scan.step / 2.5 else scan.full.coarsened(scan.step / 2)
+
+
+class Method(PairMethod):
+    """Pose search, then a sine-activated coordinate network, coarse to fine."""
+
+    max_rotation: float = Field(36.0, ge=0, le=180)
+    """The largest turn between the scans that the pose search tries, in degrees."""
+    width: int = Field(512, ge=8, le=4096)
+    """Units in a hidden layer."""
+    omega: PositiveFloat = 24.0
+    """The sines' highest wavenumber, in radians per half of the image's longest side."""
+    stiffness: PositiveFloat = 1.0
+    """A factor on the Jacobian penalty."""
+    patches: PositiveInt = 6000
+    """Patches at the last level."""
+
+    def network(self, ndim: int) -> nn.Module:
+        return Siren(ndim, self.width, depth=1, omega=self.omega, spectral=True)
+
+    def loss(self) -> nn.Module:
+        return RobustPatchNCCLoss()
+
+    def optimizer(self) -> Optimizer:
+        return GaussNewton()
+
+    def schedule(self) -> list[Level]:
+        rows = (
+            (BlurredVessels(4), 8, 1 / 12, 4.0, 2.0),
+            (BlurredVessels(3), 8, 1 / 6, 3.0, 0.6),
+            (BlurredVessels(2), 8, 1 / 4, 2.0, 0.2),
+            (BlurredVessels(1), 4, 5 / 12, 1.2, 0.08),
+            (working_intensity, 4, 1 / 2, 1.0, 0.03),
+            (finest_intensity, 4, 1, 0.5, 0.01),
+        )
+        return [
+            Level(features, steps, max(round(share * self.patches), 1), pitch, penalty * self.stiffness)
+            for features, steps, share, pitch, penalty in rows
+        ]
+
+    def centres(self, fixed: Scan) -> np.ndarray:
+        """Where patches may lie."""
+        return fixed.vessel_points(3)
+
+    def fit_options(self) -> dict:
+        return {}
+
+    def fit(
+        self,
+        fixed: Scan,
+        moving: Scan,
+        seed: int = 0,
+        *,
+        network: nn.Module | None = None,
+        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        optimizer: Optimizer | None = None,
+        schedule: Sequence[Level] | None = None,
+    ) -> PatchFit:
+        """A fit at its starting pose. Parts that are passed in replace those made from the settings."""
+        ndim, centres = fixed.image.grid.ndim, self.centres(fixed)
+
+        def begin(pose: np.ndarray, levels: Sequence[Level], module: nn.Module | None, solver: Optimizer) -> PatchFit:
+            with torch.random.fork_rng([]):
+                torch.manual_seed(seed)
+                module = module or self.network(ndim)
+            parts = {"network": module, "loss": loss or self.loss(), "optimizer": solver, "schedule": levels}
+            return PatchFit(fixed, moving, centres=centres, pose=pose, seed=seed, **parts, **self.fit_options())
+
+        poses = self.poses(fixed, moving)
+        if len(poses) > 1:
+            poses.sort(key=lambda pose: begin(pose, self.schedule()[:TRIAL_LEVELS], None, self.optimizer()).run()[-1])
+        return begin(poses[0], schedule or self.schedule(), network, optimizer or self.optimizer())
+
+    def poses(self, fixed: Scan, moving: Scan) -> list[np.ndarray]:
+        return search_poses(fixed, moving, self.max_rotation)
+
+    def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
+        fit = self.fit(fixed, moving, seed)
+        losses.extend(fit.run())
+        return fit.deformation()

@@ -1,0 +1,130 @@
+"""The cleaned copies of an image on which methods estimate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pareg.core.deformation import Deformation
+from pareg.core.errors import InputError
+from pareg.core.filters import scattered
+from pareg.core.image import Image, Volume
+from pareg.core.resample import resample_volume
+from pareg.core.sampling import to_tensor
+from pareg.core.vesselness import VESSEL_LEVEL, frangi, modulate
+
+WORK_VOXELS = {2: 1_000_000, 3: 5_300_000}
+VESSEL_SCALES = (1.0, 2.0)
+"""Frangi's sigmas, in working voxels."""
+MIN_SIDE = 8
+
+
+def enhance_vessels(volume: Volume, step: float) -> Volume:
+    """Multiscale vesselness with adaptive intensity modulation, for working voxels of size `step`."""
+    vessels = frangi(volume.values, volume.grid.spacing, [step * scale for scale in VESSEL_SCALES])
+    return Volume(modulate(vessels, floor=0.5), volume.grid)
+
+
+@dataclass(eq=False)
+class Scan:
+    """One image of a pair. Each copy is made when first asked for, and shared by the method and the metrics."""
+
+    image: Image
+    step: float
+    """The size of a working voxel: the same in both scans, and the unit of every length in a method."""
+    device: torch.device
+    mask: Image | None = None
+    """Non-zero where the image may be used, on any grid."""
+    dark_vessels: bool = False
+    enhance: Callable[[Volume, float], Volume] = enhance_vessels
+
+    @cached_property
+    def full(self) -> Volume:
+        """The channels' mean with bright vessels, its background near 0, its peak near 1, spikes clipped."""
+        channels = to_tensor(self.image.channels, self.device)
+        values = channels[0] if len(channels) == 1 else channels.float().nanmean(0)
+        sample = scattered(values, 300_000).double().cpu().numpy()
+        sample = sample[np.isfinite(sample)]
+        background = float(np.median(sample)) if len(sample) else 0.0
+        contrast = np.abs(sample - background)
+        contrast = contrast[contrast > 0]
+        peak = float(np.percentile(contrast, 99.9)) if len(contrast) else 1.0
+        values = values.to(torch.float32, copy=True).sub_(background).div_(-peak if self.dark_vessels else peak)
+        return Volume(values.nan_to_num_(0, 0, 0).clamp_(-20, 20), self.image.grid)
+
+    @cached_property
+    def work(self) -> Volume:
+        return self.full.coarsened(self.step)
+
+    @cached_property
+    def allowed(self) -> Tensor | None:
+        """The user's mask on the working grid."""
+        if self.mask is None:
+            return None
+        mask = Volume(to_tensor(np.nan_to_num(self.mask.channels[0]) != 0, self.device).float(), self.mask.grid)
+        grid = self.work.grid
+        return resample_volume(mask.coarsened(self.step), Deformation.identity(grid), grid).values > 0.5
+
+    @cached_property
+    def vessels(self) -> Volume:
+        """Vesselness in [0, 1] on the working grid; 0 outside the user's mask."""
+        vessels = self.enhance(self.work, self.step)
+        return vessels if self.allowed is None else Volume(vessels.values * self.allowed, vessels.grid)
+
+    @cached_property
+    def vessel_mask(self) -> Tensor:
+        return self.vessels.values > VESSEL_LEVEL
+
+    def vessel_points(self, cell: int) -> np.ndarray:
+        """(n, d) points along the vessels: the most vessel-like voxel in each box of `cell` voxels.
+
+        Any first part of them is spread evenly in space, so that lone deep vessels keep their say.
+        """
+        index = self.vessel_mask.nonzero()
+        strength = self.vessels.values[tuple(index.T)].cpu().numpy()
+        ranked = index.cpu().numpy()[np.argsort(-strength, kind="stable")]
+        best = ranked[self._rank_in_box(ranked, cell) == 0]
+        return self.vessels.grid.to_points(best[np.argsort(self._rank_in_box(best, 4 * cell), kind="stable")])
+
+    def _rank_in_box(self, index: np.ndarray, cell: int) -> np.ndarray:
+        """For each voxel of a list, how many earlier ones lie in its box."""
+        boxes = np.ravel_multi_index(tuple((index // cell).T), self.vessel_mask.shape)
+        order = np.argsort(boxes, kind="stable")
+        rank = np.empty_like(order)
+        rank[order] = np.arange(len(order)) - np.searchsorted(boxes[order], boxes[order])
+        return rank
+
+
+def prepare_pair(
+    fixed: Image,
+    moving: Image,
+    device: torch.device | str = "cpu",
+    *,
+    fixed_mask: Image | None = None,
+    moving_mask: Image | None = None,
+    dark_vessels: bool = False,
+    enhance: Callable[[Volume, float], Volume] = enhance_vessels,
+) -> tuple[Scan, Scan]:
+    """Check that two images can be registered, and give them a common working voxel size."""
+    for name, image in (("fixed", fixed), ("moving", moving), ("fixed mask", fixed_mask), ("moving mask", moving_mask)):
+        if image is None:
+            continue
+        if image.grid.ndim != fixed.grid.ndim:
+            raise InputError(f"the fixed image is {fixed.grid.ndim}D but the {name} image is {image.grid.ndim}D")
+        if image.grid.unit != fixed.grid.unit:
+            raise InputError(f"only one of the fixed and the {name} image has a voxel spacing; give --spacing")
+        if min(image.grid.shape) < MIN_SIDE:
+            raise InputError(f"the {name} image is {image.grid.shape}; each axis needs at least {MIN_SIDE} voxels")
+        if name.endswith("mask") and not np.nan_to_num(image.values).any():
+            raise InputError(f"the {name} is empty")
+    sizes = [float(np.linalg.norm(image.grid.extent)) for image in (fixed, moving)]
+    if max(sizes) > 8 * min(sizes):
+        raise InputError(f"the images are {sizes[0]:.4g} and {sizes[1]:.4g} across: are their spacings in one unit?")
+    step = max(grid.spacing_for(min(grid.size, WORK_VOXELS[grid.ndim])) for grid in (fixed.grid, moving.grid))
+    return (
+        Scan(fixed, step, torch.device(device), fixed_mask, dark_vessels, enhance),
+        Scan(moving, step, torch.device(device), moving_mask, dark_vessels, enhance),
+    )

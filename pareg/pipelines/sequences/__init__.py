@@ -1,0 +1,1 @@
+"""Methods that register the frames of a movie to a reference."""

@@ -1,0 +1,232 @@
+"""The object that corrects a movie frame by frame, live or from a file."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from pareg.core.errors import InputError
+from pareg.core.motion import Lines, Motion, batch_size
+from pareg.core.runtime import choose_device, in_threads, use_threads
+from pareg.core.sampling import to_array, to_tensor
+from pareg.pipelines.registry import make_method
+from pareg.pipelines.sequences.base import SequenceMethod, Tracker
+from pareg.pipelines.sequences.frames import Frames
+from pareg.pipelines.sequences.line_offsets import find_line_axis
+
+LineChoice = Literal["auto", "columns", "rows", "none"]
+LINE_AXES = {"columns": 0, "rows": 1, "none": None}
+FIRST_FRAMES = 8
+"""How many frames `start` should get."""
+MIN_SIDE = 16
+MIN_STRUCTURE, MIN_MATCH = 0.3, 0.3
+"""A frame with less structure is blank or noise; one that matches the reference less is broken."""
+RESOLUTION = 1024
+"""Motion is kept in steps of one over this many pixels, so that no motion is exactly none."""
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A run of frames after correction."""
+
+    frames: np.ndarray
+    """In the shape and type of the raw frames."""
+    motion: Motion
+    quality: np.ndarray
+    """Each frame's correlation with the reference, on the cleaned copies."""
+    bad: np.ndarray
+    """Which frames are blank or broken. These are left where they were."""
+    seconds: dict[str, float]
+    """Spent to `estimate` and to `resample`."""
+
+    @classmethod
+    def joined(cls, parts: list["Corrected"], seconds: float) -> "Corrected":
+        """Consecutive runs that took `seconds` together, side by side."""
+        share = seconds / sum(sum(part.seconds.values()) for part in parts)
+        return cls(
+            np.concatenate([part.frames for part in parts]),
+            Motion.joined([part.motion for part in parts]),
+            np.concatenate([part.quality for part in parts]),
+            np.concatenate([part.bad for part in parts]),
+            {name: share * sum(part.seconds[name] for part in parts) for name in parts[0].seconds},
+        )
+
+
+def _rounded(field: Tensor) -> Tensor:
+    return (field.float().nan_to_num(0, 0, 0) * RESOLUTION).round_().div_(RESOLUTION)
+
+
+def _typical(frames: Frames) -> int:
+    """The first frame that resembles most of the others."""
+    for chosen in range(len(frames)):
+        reference = Frames(frames.values[chosen, None])
+        shifts = frames.shifts_from(reference)[..., None, None].expand(-1, -1, 4, 4)
+        # Under a mere shift, deformed frames match far less than they will in the end.
+        if (frames.match(reference, shifts) > MIN_MATCH / 2).mean() >= 0.5:
+            return chosen
+    return 0
+
+
+class Stabilizer:
+    """Corrects scan lines and motion, one frame or many at a time.
+
+    A frame is (rows, columns), or (planes, rows, columns) with channels or depths as planes; its motion is
+    estimated on the planes' maximum amplitude, or on plane `channel`, and applied to all.
+
+    Call `start` with the first `FIRST_FRAMES` frames to choose the line axis and average a reference. Without
+    it, the first frame that shows anything does both jobs alone.
+    """
+
+    def __init__(
+        self,
+        method: str | SequenceMethod = "spline",
+        *,
+        lines: LineChoice = "auto",
+        sweep: float | None = None,
+        channel: int | None = None,
+        device: str | torch.device = "auto",
+        threads: int | None = None,
+        seed: int = 0,
+        **settings: Any,
+    ) -> None:
+        if lines not in ("auto", *LINE_AXES):
+            raise InputError(f"lines must be auto, columns, rows or none, not {lines!r}")
+        if sweep is not None and not 0 < sweep <= 1:
+            raise InputError(f"sweep is a share of the mirror's half period, above 0 and at most 1, not {sweep}")
+        self.method: SequenceMethod = make_method("sequences", method, settings)
+        self.device, self.lines, self.sweep, self.channel = choose_device(device), lines, sweep, channel
+        use_threads(threads)
+        self.seed = seed
+        cv2.setRNGSeed(seed)
+        with torch.inference_mode():
+            self.method.load(self.device)
+        self.line_axis = LINE_AXES.get(lines)
+        self.reference: Frames | None = None
+        self.reference_index: int | None = None
+        """Which of the frames given to `start` lends the reference its geometry."""
+        self.last: Corrected | None = None
+        """All that is known of the frames pushed last."""
+        self.seconds = {"estimate": 0.0, "resample": 0.0}
+        self._tracker: Tracker | None = None
+
+    def described(self) -> dict[str, Any]:
+        """The method and all settings as plain values."""
+        run = {"lines": self.lines, "sweep": self.sweep, "channel": self.channel, "seed": self.seed}
+        return self.method.described() | run | {"device": str(self.device), "threads": torch.get_num_threads()}
+
+    def _planes(self, frames: np.ndarray) -> Tensor:
+        """(frames, planes, rows, columns) on the device."""
+        if frames.ndim < 3 or frames.dtype.kind not in "buif" or not len(frames):
+            raise InputError(f"expected real frames (n, [planes,] rows, columns), not {frames.dtype} {frames.shape}")
+        if min(frames.shape[-2:]) < MIN_SIDE:
+            raise InputError(f"frames of {frames.shape[-2:]} are too small: each side needs {MIN_SIDE} pixels")
+        if self.reference is not None and frames.shape[-2:] != self.reference.shape:
+            raise InputError(f"a frame of {frames.shape[-2:]} does not fit the reference of {self.reference.shape}")
+        return to_tensor(frames, self.device).view(len(frames), -1, *frames.shape[-2:])
+
+    def _projection(self, planes: Tensor) -> Tensor:
+        if self.channel is not None and planes.shape[1] > 1:
+            if not 0 <= self.channel < planes.shape[1]:
+                raise InputError(f"there is no channel {self.channel}: frames have {planes.shape[1]}, counted from 0")
+            planes = planes[:, self.channel, None]
+        values = planes.float().nan_to_num(0, 0, 0) if planes.is_floating_point() else planes.float()
+        return values if values.shape[1] == 1 else values.abs().amax(1, keepdim=True)
+
+    def structural(self, frames: np.ndarray) -> Tensor:
+        """(frames, 1, rows, columns): the raw values on which motion is estimated."""
+        return self._projection(self._planes(frames))
+
+    def _lines(self, values: Tensor) -> Lines:
+        if self.line_axis is None:
+            return Lines()
+        return Lines(self.line_axis, _rounded(self.method.line_offsets(values, self.line_axis)), self.sweep)
+
+    @torch.inference_mode()
+    def start(self, frames: np.ndarray, *, probe: np.ndarray | None = None) -> bool:
+        """Choose the line axis and the reference from these frames; False if none of them shows anything.
+
+        The reference has the geometry of the first frame that resembles the others. `probe` holds frames from
+        later in the movie, in which line offsets are sought too.
+        """
+        began, spent, self.reference = time.perf_counter(), dict(self.seconds), None
+        values = self.structural(np.asarray(frames))
+        structure = Frames(values).structure()
+        usable = np.flatnonzero(structure > max(MIN_STRUCTURE, 0.6 * structure.max()))
+        if len(usable):
+            values = values[usable]
+            if self.lines == "auto":
+                self.line_axis = find_line_axis(values[:: max(len(values) - 1, 1)])
+                if self.line_axis is None and probe is not None:
+                    self.line_axis = find_line_axis(self.structural(probe))
+            if self.sweep is not None and self.line_axis is None:
+                raise InputError("a sweep needs a line axis; give --lines columns or --lines rows")
+            chosen = _typical(Frames(values))
+            self.reference_index, first = int(usable[chosen]), values[chosen, None]
+            self._use(self._lines(first).correct(first))
+            if self.method.averages_reference and len(values) > 1:
+                self._use(self._average(values))
+        self.seconds = {**spent, "estimate": spent["estimate"] + time.perf_counter() - began}
+        return self.reference is not None
+
+    def _use(self, reference: Tensor) -> None:
+        self.reference = Frames(reference)
+        self._tracker = self.method.start(self.reference)
+
+    def _average(self, values: Tensor) -> Tensor:
+        """The mean of those frames that match the present reference well, once corrected."""
+        result = self.correct(values[:, 0].cpu().numpy())
+        good = np.flatnonzero(result.quality >= 0.8 * np.median(result.quality))
+        seen = result.motion.seen(values.shape[2:])[good].sum(0)
+        total = to_tensor(result.frames[good].sum(0), self.device)
+        return torch.where(seen > 0, total / seen, total.sum() / seen.sum())[None]
+
+    @torch.inference_mode()
+    def _correct(self, frames: np.ndarray) -> Corrected:
+        began = time.perf_counter()
+        planes = self._planes(frames)
+        values = self._projection(planes)
+        if self.reference is None or self._tracker is None:
+            lines, lined, field = Lines(), values, values.new_zeros(len(frames), 2, 4, 4)
+            match = np.zeros(len(frames), np.float32)
+        else:
+            lines = self._lines(values)
+            lined = lines.correct(values)
+            cleaned = Frames(lined)
+            field = _rounded(self._tracker.push(cleaned))
+            match, field = cleaned.match(self.reference, field), field.to(self.device)
+        bad = ~(match >= MIN_MATCH)
+        if bad.any():
+            keep = to_tensor(~bad, self.device).view(-1, 1, 1, 1)
+            field, lines = field * keep, replace(lines, offsets=None if lines.offsets is None else lines.offsets * keep)
+        motion, estimated = Motion(lines, field), time.perf_counter()
+
+        # The first pass has been made already if estimation ran on the very values that are to be moved.
+        exact = planes.element_size() <= 2 or (planes.dtype == values.dtype and torch.equal(planes, values))
+        reusable = planes.shape[1] == 1 and planes.dtype != torch.float16 and exact and not bad.any()
+        result = to_array(motion.correct(planes, lined=lined if reusable else None), frames.dtype)
+        seconds = {"estimate": estimated - began, "resample": time.perf_counter() - estimated}
+        return Corrected(result.reshape(frames.shape), motion, match, bad, seconds)
+
+    def correct(self, frames: np.ndarray) -> Corrected:
+        """Correct (n, [planes,] rows, columns), and say how. Long runs are shared among the threads."""
+        frames = np.asarray(frames)
+        if self.reference is None:
+            self.start(frames[:FIRST_FRAMES])
+        size = batch_size(frames.shape[1:], self.device)
+        if len(frames) > size and self.method.concurrent:
+            began = time.perf_counter()
+            parts = in_threads(self._correct, [frames[i : i + size] for i in range(0, len(frames), size)])
+            self.last = Corrected.joined(parts, time.perf_counter() - began)
+        else:
+            self.last = self._correct(frames)
+        for name, seconds in self.last.seconds.items():
+            self.seconds[name] += seconds
+        return self.last
+
+    def push(self, frame: np.ndarray) -> np.ndarray:
+        """One frame, corrected. `last` then tells its motion and whether it was bad."""
+        return self.correct(np.asarray(frame)[None]).frames[0]
