@@ -19,7 +19,7 @@ from pareg.core.splines import basis
 
 _cached_identity = lru_cache(16)(identity_index)
 
-BATCH_VALUES = {"cpu": 1_400_000, "cuda": 5_000_000}
+BATCH_VALUES = {"cpu": 1_000_000, "cuda": 5_000_000}
 
 
 def batch_size(frame_shape: Sequence[int], device: torch.device) -> int:
@@ -97,7 +97,7 @@ class Lines:
         index = identity_index(tuple(frames.shape[2:]), frames.device)
         places = index.new_tensor(sweep_lookup(frames.shape[2 + self.axis], self.sweep, inverse=inverse))
         index[self.axis] = places.unsqueeze(1 - self.axis)
-        return Resampler(frames, interpolation)(index.expand(len(frames), -1, -1, -1), extend=True)
+        return Resampler(frames, interpolation)(index.expand(len(frames), -1, -1, -1), border=0)
 
     def _shift(self, frames: Tensor, interpolation: Interpolation, inverse: bool) -> Tensor:
         if self.offsets is None:
@@ -105,8 +105,8 @@ class Lines:
         index = self._offset_lookup(frames.shape[2:])
         index = invert(index) if inverse else index
         if self.offsets.shape[1] == 2:
-            return Resampler(frames, interpolation)(index, extend=True)
-        moved = Resampler(self._odd(frames), interpolation)(index, extend=True)
+            return Resampler(frames, interpolation)(index, border=0)
+        moved = Resampler(self._odd(frames), interpolation)(index, border=0)
         result = frames.to(moved.dtype, copy=True)
         self._odd(result).copy_(moved)
         return result
@@ -181,7 +181,8 @@ class Motion:
     def correct(self, frames: Tensor, interpolation: Interpolation = "cubic", lined: Tensor | None = None) -> Tensor:
         """Raw (frames, planes, rows, columns) in the reference's place. `lined` is the first pass, if already made."""
         lined = self.lines.correct(frames, interpolation) if lined is None else lined
-        result = Resampler(lined, interpolation)(lookup(self.frames, frames.shape[2:]))
+        reach = int(self.frames.abs().max()) + 1  # a spline never exceeds its coefficients
+        result = Resampler(lined, interpolation)(lookup(self.frames, frames.shape[2:]), border=reach)
         still = ~self.frames.flatten(1).any(1)
         if self.lines.offsets is not None:
             still &= ~self.lines.offsets.flatten(1).any(1)

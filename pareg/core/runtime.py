@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
+import cv2
 import torch
 from tqdm import tqdm
 
@@ -32,20 +34,34 @@ def available_cores() -> int:
 
 
 def use_threads(threads: int | None) -> None:
-    """Size torch's pool. Without a number it only shrinks: surplus threads spin and slow the others."""
+    """Size the thread pools. Without a number they only shrink: surplus threads spin and slow the others."""
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
     torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
+    cv2.setNumThreads(torch.get_num_threads())
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Kept, since a new thread must fault its memory in again; per process, since threads do not survive a fork."""
+
+    def alone() -> None:
+        torch.get_num_threads()  # or torch would set this thread up later, from the shared setting
+        torch.set_num_threads(1)
+
+    return ThreadPoolExecutor(threads, initializer=alone)
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on each item, each with one of torch's threads: for small tensors, twice as fast as sharing them."""
+    """`work` on each item, each on one of the threads: for small tensors, twice as fast as sharing them."""
     threads = torch.get_num_threads()
+    if threads == 1 or len(items) == 1:
+        return [work(item) for item in items]
+    cv2.setNumThreads(1)
     try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            return list(pool.map(work, items))
+        return list(_pool(threads, os.getpid()).map(work, items))
     finally:
-        torch.set_num_threads(threads)
+        use_threads(threads)
 
 
 def progress(label: str, items: Iterable | None = None, *, total: int | None = None) -> tqdm:

@@ -4,6 +4,7 @@ from functools import reduce
 from itertools import product
 from typing import Literal, get_args
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -51,8 +52,6 @@ def _nearest(values: Tensor, index: Tensor) -> Tensor:
 
 def _remap(values: Tensor, index: Tensor, mode: str) -> Tensor:
     """OpenCV's equivalent of `_grid_sample` for frames on a CPU, at over twice the speed."""
-    import cv2
-
     found = values.new_empty(*values.shape[:2], *index.shape[2:])
     flag = cv2.INTER_CUBIC if mode == "bicubic" else cv2.INTER_LINEAR
     for planes, (y, x), targets in zip(values.numpy(), index.numpy(), found.numpy(), strict=True):
@@ -148,8 +147,11 @@ class Resampler:
         self.splined = interpolation == "cubic" and len(self.shape) == 3
         self.coefficients = _spline_coefficients(self.source) if self.splined else self.source
 
-    def __call__(self, index: Tensor, *, extend: bool = False) -> Tensor:
-        """Outside the image the result is 0, or NaN in a channel with gaps; `extend` repeats the edge instead."""
+    def __call__(self, index: Tensor, *, border: int | None = None) -> Tensor:
+        """Outside the image the result is 0, or NaN in a channel with gaps.
+
+        With a `border`, only that many results from each edge can fall outside; with 0, the edge repeats instead.
+        """
         if self.interpolation == "nearest":
             found = _nearest(self.values, index)
         else:
@@ -163,12 +165,17 @@ class Resampler:
             if self.gaps is not None:
                 nearest = _nearest(self.values, index)
                 found = torch.where(nearest.isfinite(), found, nearest)
-        if extend:
-            return found
-        seen = inside(index, self.shape)
-        if self.gaps is not None:
-            return torch.where(seen.bool(), found, torch.where(self.gaps, torch.nan, 0.0))
-        return found.mul_(seen.to(found.dtype))
+        strips: list[tuple] = [(...,)]
+        if border is not None and not found.is_cuda or border == 0:
+            ends = (slice(border), slice(-border, None)) if border else ()
+            strips = [(*[slice(None)] * axis, end) for axis in range(2, found.ndim) for end in ends]
+        for strip in strips:
+            seen = inside(index[strip], self.shape)
+            if self.gaps is None:
+                found[strip].mul_(seen.to(found.dtype))
+            else:
+                found[strip] = torch.where(seen.bool(), found[strip], torch.where(self.gaps, torch.nan, 0.0))
+        return found
 
 
 def to_array(values: Tensor, dtype: np.dtype) -> np.ndarray:

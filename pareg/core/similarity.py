@@ -26,10 +26,10 @@ def ssim_map(first: Tensor, second: Tensor, ndim: int, data_range: float = 1.0, 
     window = np.exp(-0.5 * ((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) / SSIM_SIGMA) ** 2)
     kernel = tuple((window / window.sum()).tolist())
     bands = [kernel_band(n, kernel, valid=True, stride=stride) for n in first.shape[-ndim:]]
-    a, b = apply_bands(first, bands), apply_bands(second, bands)
+    moments = (first, second, torch.addcmul(first * first, second, second), first * second)
+    a, b, mean_squares, mean_product = (apply_bands(moment, bands) for moment in moments)
     squares, products = a * a + b * b, a * b
-    variances = apply_bands(torch.addcmul(first * first, second, second), bands) - squares
-    covariance = apply_bands(first * second, bands) - products
+    variances, covariance = mean_squares - squares, mean_product - products
     c1, c2 = (0.01 * data_range) ** 2, (0.03 * data_range) ** 2
     return (2 * products + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
 

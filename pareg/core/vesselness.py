@@ -53,13 +53,14 @@ def _response(padded: Tensor, where: Tensor, scale: np.ndarray) -> Tensor:
 
 def _noise_level(ridges: Tensor) -> float:
     """A robust standard deviation, of those parts of the image that are not blank."""
-    sizes = scattered(ridges).abs()
+    sizes = scattered(ridges, 30_000).abs().cpu().numpy()
     peak = float(ridges.max())
     sizes = sizes[sizes > 1e-6 * peak]
     if not len(sizes):
         return peak / 100
     # Where vessels fill the image, or it has no noise, the median is signal: keep the strongest tenth.
-    return max(min(1.4826 * float(sizes.median()), float(sizes.quantile(0.9)) / 2), 1e-3 * peak)
+    median, high = np.percentile(sizes, [50, 90]).tolist()
+    return max(min(1.4826 * median, high / 2), 1e-3 * peak)
 
 
 def frangi(

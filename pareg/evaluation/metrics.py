@@ -9,7 +9,7 @@ from torch import Tensor
 from pareg.core.similarity import SSIM_WINDOW, ssim_map
 
 SLAB_VOXELS = 1 << 20
-SSIM_PLACES = 2_000_000
+SSIM_PLACES = 1_000_000
 """In a larger image, SSIM is the mean over an even lattice of at most about this many windows."""
 
 
@@ -32,7 +32,7 @@ def ssim(first: Tensor, second: Tensor, data_range: float, mask: Tensor | None =
     if min(first.shape) < SSIM_WINDOW:
         return None
     stride = math.ceil((first.numel() / SSIM_PLACES) ** (1 / first.ndim))
-    reach, rows = SSIM_WINDOW // 2, stride * max(8 * SLAB_VOXELS // first[0].numel() // stride, 8)
+    reach, rows = SSIM_WINDOW // 2, stride * max(4 * SLAB_VOXELS // first[0].numel() // stride, 8)
     slabs = [slice(start, start + rows + 2 * reach) for start in range(0, len(first) - 2 * reach, rows)]
     local = torch.cat([ssim_map(first[slab], second[slab], first.ndim, data_range, stride) for slab in slabs])
     if mask is not None:

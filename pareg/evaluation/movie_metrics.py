@@ -50,10 +50,10 @@ def information_matrix(frames: Tensor) -> np.ndarray:
 
 
 def ssim_by_interval(frames: Tensor, numbers: np.ndarray) -> dict[int, float | None]:
-    """The mean SSIM of up to three pairs that are 1, 2, 4... of these frames apart, by their usual distance in time."""
+    """The mean SSIM of two pairs that are 1, 2, 4... of these frames apart, by their usual distance in time."""
     data_range, curve = float(frames.max() - frames.min()) or 1.0, {}
     for gap in 2 ** np.arange(int(np.log2(len(frames) - 1)) + 1 if len(frames) > 1 else 0):
-        starts = np.unique(np.linspace(0, len(frames) - 1 - gap, 3).astype(int))
+        starts = np.unique(np.linspace(0, len(frames) - 1 - gap, 2).astype(int))
         scores = [ssim(frames[start] / data_range, frames[start + gap] / data_range, 1.0) for start in starts]
         curve[int(np.median(numbers[gap:] - numbers[:-gap]))] = mean_of(scores)
     return curve

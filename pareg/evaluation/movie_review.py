@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pareg.core.filters import normalise, resize
+from pareg.core.filters import normalise
 from pareg.core.grid import Grid
 from pareg.core.motion import Motion, expand
 from pareg.core.vesselness import VESSEL_LEVEL, frangi
 from pareg.evaluation import movie_metrics
 from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
 from pareg.evaluation.verdict import MOVIE_CHECKS, verdict
+from pareg.pipelines.sequences.frames import rescaled
 
-SHOWN_FRAMES, SCORED_FRAMES = 64, 6
+SHOWN_FRAMES, SCORED_FRAMES = 64, 5
 THUMBNAIL_PIXELS = 90_000
 STAGES = ("before", "after")
 
@@ -28,7 +29,7 @@ def _evenly(numbers: np.ndarray, count: int) -> np.ndarray:
 
 @dataclass(eq=False)
 class MovieReview:
-    """`frame[stage](n)` gives the structural image of frame n, (rows, columns), and `motions(start, stop)` a run's motion."""
+    """`frame[stage](n)` gives frame n's structural image, and `motions(start, stop)` the motion of a run."""
 
     frame: dict[str, Callable[[int], Tensor]]
     motions: Callable[[int, int], Motion]
@@ -48,21 +49,24 @@ class MovieReview:
         self.shown = good[:: -(-len(good) // SHOWN_FRAMES)]
         self.scored = _evenly(good[good != self.first], SCORED_FRAMES)
         factor = np.ceil(np.sqrt(self.grid.size / THUMBNAIL_PIXELS))
-        self.small = [max(round(n / factor), 1) for n in self.grid.shape]
+        self.small = tuple(max(round(n / factor), 2) for n in self.grid.shape)
 
     def motion(self, number: int) -> Motion:
         return self.motions(number, number + 1)
+
+    def _thumbnail(self, frame: Tensor) -> Tensor:
+        return torch.from_numpy(rescaled(frame.numpy(), self.small))
 
     @cached_property
     def thumbnails(self) -> dict[str, Tensor]:
         """The `shown` frames, (n, rows, columns), on fewer pixels."""
         return {
-            stage: torch.stack([resize(self.frame[stage](n), self.small) for n in self.shown.tolist()])
+            stage: torch.stack([self._thumbnail(self.frame[stage](n)) for n in self.shown.tolist()])
             for stage in STAGES
         }
 
     def _vessels(self, frame: Tensor) -> Tensor:
-        return frangi(normalise(resize(frame, self.small), 1, 99.9), (1, 1), (1.5,)) > VESSEL_LEVEL
+        return frangi(normalise(self._thumbnail(frame), 1, 99.9), (1, 1), (1.5,)) > VESSEL_LEVEL
 
     def _scores(self, stage: str) -> dict[str, float | None]:
         reference = self.frame[stage](self.first)
@@ -71,7 +75,7 @@ class MovieReview:
             frame, seen = self.frame[stage](number), torch.ones(self.grid.shape)
             if stage == "after":
                 seen = (self.motion(number).seen(self.grid.shape) * self.motion(self.first).seen(self.grid.shape))[0, 0]
-            overlap = dice(vessels, self._vessels(frame), resize(seen, self.small) > 0.99)
+            overlap = dice(vessels, self._vessels(frame), self._thumbnail(seen) > 0.99)
             rows.append(similarity(reference, frame, seen > 0) | {"dsc": overlap})
         scores = {name: movie_metrics.mean_of([row[name] for row in rows]) for name in (rows[0] if rows else ())}
         return scores | (target_errors(self.distances(stage)) if self.landmarks else {})

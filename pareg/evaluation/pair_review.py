@@ -72,7 +72,7 @@ class Matches:
 
     def __init__(self, overlay: Overlay) -> None:
         fixed, moving = overlay.fixed, overlay.moving
-        own = [_thinned(fixed.vessel_points(3)), overlay.deformation.to_fixed(_thinned(moving.vessel_points(3)))]
+        own = [_thinned(fixed.vessel_points), overlay.deformation.to_fixed(_thinned(moving.vessel_points))]
         grid = fixed.work.grid
         side = PROBE_SIDE[grid.ndim]
         lattice = (np.indices((side,) * grid.ndim).reshape(grid.ndim, -1).T - side // 2) * fixed.step
@@ -134,7 +134,7 @@ class PairReview:
         self.matches = Matches(self.after)
 
     def _determinants(self) -> np.ndarray:
-        """On the fixed scan's vessels and between pairs of them, which covers the tissue and not the water around it."""
+        """On vessels and between pairs of them, which covers the tissue and not the water around it."""
         points = self.matches.points[0]
         points = points if len(points) else self.fixed.image.grid.centre[None]
         between = (points + np.roll(points, len(points) // 3, axis=0)) / 2

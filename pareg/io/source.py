@@ -67,7 +67,7 @@ def spacing_affine(spacing_mm: Sequence[float | None]) -> np.ndarray | None:
 def flip_ras(affine: np.ndarray) -> np.ndarray:
     """Between a RAS affine over (i, j[, k]), as in NIfTI and MONAI, and an LPS one over the reversed axes."""
     ndim = len(affine) - 1
-    return (np.diag([-1.0, -1.0, 1.0, 1.0][:ndim] + [1.0]) @ affine)[:, [*range(ndim - 1, -1, -1), ndim]]
+    return (np.diag([-1.0, -1.0, 1.0, 1.0][: ndim + 1]) @ affine)[:, [*range(ndim - 1, -1, -1), ndim]]
 
 
 def choose_variable(path: Path, shapes: dict[str, tuple[int, ...]], wanted: str | None) -> str:

@@ -28,8 +28,9 @@ def _refusing_damage() -> Iterator[None]:
     finally:
         tifffile.logger().removeHandler(records)
     for record in records.buffer:
-        if (record.levelno >= logging.ERROR and "TiffTag" not in record.getMessage()) or "missing" in record.getMessage():
-            raise InputError(f"the file is damaged or cut short: {record.getMessage().split('> ', 1)[-1]}")
+        message = record.getMessage()
+        if (record.levelno >= logging.ERROR and "TiffTag" not in message) or "missing" in message:
+            raise InputError(f"the file is damaged or cut short: {message.split('> ', 1)[-1]}")
 
 
 def _calibration(file: tifffile.TiffFile) -> tuple[np.ndarray | None, float | None]:

@@ -35,7 +35,8 @@ class Siren(nn.Module):
 
     def _sines(self, coordinates: Tensor) -> Tensor:
         for layer in self.hidden:
-            coordinates = nn.functional.linear(coordinates, self.omega * layer.weight, self.omega * layer.bias).sin()
+            phases = nn.functional.linear(coordinates, self.omega * layer.weight, self.omega * layer.bias)
+            coordinates = phases.sin() if phases.requires_grad else phases.sin_()
         return coordinates
 
     def _polynomial(self, coordinates: Tensor) -> Tensor:

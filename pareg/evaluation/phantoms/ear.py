@@ -94,7 +94,7 @@ class Ear:
         artery_width: float = 14.0,
         noise: float = 1.0,
     ) -> EarMovie:
-        """`lag` is the return lines' offset at mid-line, or its first and last value; `motion` and `noise` are factors."""
+        """`lag` is the mid-line offset of return lines, or its first and last value. `motion` and `noise` scale."""
         rng = np.random.default_rng([self.seed, 5])
         random = torch.Generator().manual_seed(self.seed)
         rows, columns = self.shape

@@ -74,6 +74,7 @@ class PatchFit:
         self.ndim = grid.ndim
         reach = grid.extent / 2 if stretched else grid.extent.max() / 2
         self.to_physical = homogeneous(grid.linear / grid.spacing * reach, grid.centre)
+        self.half_sides = self._tensor(grid.extent / 2 / reach)
         self.pitch_unit = 1.0 if stretched else float(fixed.step / reach)
         self.centres = self._tensor(transform_points(np.linalg.inv(self.to_physical), centres))
         self.random = torch.Generator(self.device).manual_seed(seed)

@@ -33,7 +33,7 @@ def _rotations(ndim: int, limit_degrees: float) -> np.ndarray:
 def search_poses(fixed: Scan, moving: Scan, limit_degrees: float = 36.0, count: int = 4) -> list[np.ndarray]:
     """Up to `count` distinct fixed-to-moving matrices that could be the pose, the likeliest first."""
     ndim, device = fixed.image.grid.ndim, fixed.device
-    points = fixed.vessel_points(2)[:6000]
+    points = fixed.vessel_points[:6000]
     if not len(points) or not moving.vessel_mask.any():
         return [np.eye(ndim + 1)]
     spacing = max(moving.image.grid.spacing_for(SEARCH_VOXELS[ndim]), 1.5 * moving.step)

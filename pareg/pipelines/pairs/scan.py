@@ -19,6 +19,7 @@ from pareg.core.vesselness import VESSEL_LEVEL, frangi, modulate
 WORK_VOXELS = {2: 1_000_000, 3: 5_300_000}
 VESSEL_SCALES = (1.0, 2.0)
 """Frangi's sigmas, in working voxels."""
+POINT_CELL = 3
 MIN_SIDE = 8
 
 
@@ -78,16 +79,17 @@ class Scan:
     def vessel_mask(self) -> Tensor:
         return self.vessels.values > VESSEL_LEVEL
 
-    def vessel_points(self, cell: int) -> np.ndarray:
-        """(n, d) points along the vessels: the most vessel-like voxel in each box of `cell` voxels.
+    @cached_property
+    def vessel_points(self) -> np.ndarray:
+        """(n, d) points along the vessels: the most vessel-like voxel in each box of `POINT_CELL` voxels.
 
         Any first part of them is spread evenly in space, so that lone deep vessels keep their say.
         """
         index = self.vessel_mask.nonzero()
         strength = self.vessels.values[tuple(index.T)].cpu().numpy()
         ranked = index.cpu().numpy()[np.argsort(-strength, kind="stable")]
-        best = ranked[self._rank_in_box(ranked, cell) == 0]
-        return self.vessels.grid.to_points(best[np.argsort(self._rank_in_box(best, 4 * cell), kind="stable")])
+        best = ranked[self._rank_in_box(ranked, POINT_CELL) == 0]
+        return self.vessels.grid.to_points(best[np.argsort(self._rank_in_box(best, 4 * POINT_CELL), kind="stable")])
 
     def _rank_in_box(self, index: np.ndarray, cell: int) -> np.ndarray:
         """For each voxel of a list, how many earlier ones lie in its box."""

@@ -1,9 +1,12 @@
 """The cleaned copies of frames on which methods estimate."""
 
+from collections.abc import Sequence
+from copy import copy
+
 import cv2
 import numpy as np
 import torch
-from scipy import fft
+from numpy import fft
 from torch import Tensor
 
 from pareg.core.motion import lookup
@@ -64,6 +67,11 @@ class Frames:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def __getitem__(self, numbers: Sequence[int]) -> "Frames":
+        chosen = copy(self)
+        chosen.values, chosen.pyramids = self.values[list(numbers)], [self.pyramids[number] for number in numbers]
+        return chosen
 
     def level(self, number: int) -> Tensor:
         """One copy of every frame, (frames, 1, rows, columns), on the CPU."""

@@ -102,7 +102,7 @@ def _fit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     lag = _best_lag(rescaled(coarse_returns, coarse_target.shape), coarse_target, max(round(MAX_LAG * samples), 1))
 
     offsets = np.full(knots, lag * length / samples)
-    for level in 2 * [(coarse_returns, coarse_target, across.every(few))] + 2 * [(returns, target, across)]:
+    for level in 2 * [(coarse_returns, coarse_target, across.every(few))] + [(returns, target, across)]:
         along = basis(knots[1], length, level[1].shape[1]).numpy().T.copy()
         force, curvature = _linearise(level[0], level[1], offsets, level[2], along, length)
         offsets = offsets - np.linalg.solve(curvature + penalty, force + penalty @ offsets.ravel()).reshape(knots)

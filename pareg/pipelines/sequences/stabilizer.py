@@ -20,7 +20,7 @@ from pareg.pipelines.sequences.line_offsets import find_line_axis
 
 LineChoice = Literal["auto", "columns", "rows", "none"]
 LINE_AXES = {"columns": 0, "rows": 1, "none": None}
-FIRST_FRAMES = 8
+FIRST_FRAMES = 6
 """How many frames `start` should get."""
 MIN_SIDE = 16
 MIN_STRUCTURE, MIN_MATCH = 0.3, 0.3
@@ -63,7 +63,7 @@ def _rounded(field: Tensor) -> Tensor:
 def _typical(frames: Frames) -> int:
     """The first frame that resembles most of the others."""
     for chosen in range(len(frames)):
-        reference = Frames(frames.values[chosen, None])
+        reference = frames[[chosen]]
         shifts = frames.shifts_from(reference)[..., None, None].expand(-1, -1, 4, 4)
         # Under a mere shift, deformed frames match far less than they will in the end.
         if (frames.match(reference, shifts) > MIN_MATCH / 2).mean() >= 0.5:
@@ -153,18 +153,19 @@ class Stabilizer:
         later in the movie, in which line offsets are sought too.
         """
         began, spent, self.reference = time.perf_counter(), dict(self.seconds), None
-        values = self.structural(np.asarray(frames))
-        structure = Frames(values).structure()
+        candidates = Frames(self.structural(np.asarray(frames)))
+        structure = candidates.structure()
         usable = np.flatnonzero(structure > max(MIN_STRUCTURE, 0.6 * structure.max()))
         if len(usable):
-            values = values[usable]
+            candidates = candidates[usable.tolist()]
+            values = candidates.values
             if self.lines == "auto":
-                self.line_axis = find_line_axis(values[:: max(len(values) - 1, 1)])
-                if self.line_axis is None and probe is not None:
-                    self.line_axis = find_line_axis(self.structural(probe))
+                self.line_axis = find_line_axis(values[-1:])
+                if self.line_axis is None:
+                    self.line_axis = find_line_axis(values if probe is None else torch.cat([values, self.structural(probe)]))
             if self.sweep is not None and self.line_axis is None:
                 raise InputError("a sweep needs a line axis; give --lines columns or --lines rows")
-            chosen = _typical(Frames(values))
+            chosen = _typical(candidates)
             self.reference_index, first = int(usable[chosen]), values[chosen, None]
             self._use(self._lines(first).correct(first))
             if self.method.averages_reference and len(values) > 1:

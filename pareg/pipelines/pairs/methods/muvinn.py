@@ -1,12 +1,13 @@
 """MUVINN-reg made fast: a global pose, then a one-layer sine network fitted by Gauss-Newton."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import nn
 
 from pareg.core.deformation import Deformation
 from pareg.core.image import Volume
@@ -17,9 +18,6 @@ from pareg.pipelines.pairs.gauss_newton import GaussNewton
 from pareg.pipelines.pairs.patch_fit import Level, Optimizer, PatchFit
 from pareg.pipelines.pairs.pose import search_poses
 from pareg.pipelines.pairs.scan import Scan
-
-TRIAL_LEVELS = 2
-"""How far the fit goes from each of several likely poses before one is chosen."""
 
 
 @dataclass(frozen=True)
@@ -80,39 +78,31 @@ class Method(PairMethod):
 
     def centres(self, fixed: Scan) -> np.ndarray:
         """Where patches may lie."""
-        return fixed.vessel_points(3)
+        return fixed.vessel_points
 
-    def fit_options(self) -> dict:
-        return {}
+    def pose(self, fixed: Scan, moving: Scan, seed: int) -> np.ndarray:
+        """The best of the likely poses, after a short fit from each."""
+        poses = search_poses(fixed, moving, self.max_rotation)
+        if len(poses) == 1:
+            return poses[0]
+        trial = Method(width=96, omega=10.0)
+        schedule = trial.schedule()[:2]
+        return min(poses, key=lambda pose: trial.fit(fixed, moving, seed, schedule=schedule, pose=pose).run()[-1])
 
-    def fit(
-        self,
-        fixed: Scan,
-        moving: Scan,
-        seed: int = 0,
-        *,
-        network: nn.Module | None = None,
-        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
-        optimizer: Optimizer | None = None,
-        schedule: Sequence[Level] | None = None,
-    ) -> PatchFit:
-        """A fit at its starting pose. Parts that are passed in replace those made from the settings."""
-        ndim, centres = fixed.image.grid.ndim, self.centres(fixed)
-
-        def begin(pose: np.ndarray, levels: Sequence[Level], module: nn.Module | None, solver: Optimizer) -> PatchFit:
-            with torch.random.fork_rng([]):
-                torch.manual_seed(seed)
-                module = module or self.network(ndim)
-            parts = {"network": module, "loss": loss or self.loss(), "optimizer": solver, "schedule": levels}
-            return PatchFit(fixed, moving, centres=centres, pose=pose, seed=seed, **parts, **self.fit_options())
-
-        poses = self.poses(fixed, moving)
-        if len(poses) > 1:
-            poses.sort(key=lambda pose: begin(pose, self.schedule()[:TRIAL_LEVELS], None, self.optimizer()).run()[-1])
-        return begin(poses[0], schedule or self.schedule(), network, optimizer or self.optimizer())
-
-    def poses(self, fixed: Scan, moving: Scan) -> list[np.ndarray]:
-        return search_poses(fixed, moving, self.max_rotation)
+    def fit(self, fixed: Scan, moving: Scan, seed: int = 0, **parts: Any) -> PatchFit:
+        """A fit, ready for its first step. `parts`, as `PatchFit` takes them, replace those made from the settings."""
+        makers: dict[str, Callable[[], Any]] = {
+            "network": lambda: self.network(fixed.image.grid.ndim),
+            "loss": self.loss,
+            "optimizer": self.optimizer,
+            "schedule": self.schedule,
+            "centres": lambda: self.centres(fixed),
+            "pose": lambda: self.pose(fixed, moving, seed),
+        }
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            made = {name: make() for name, make in makers.items() if name not in parts}
+        return PatchFit(fixed, moving, seed=seed, **made, **parts)
 
     def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
         fit = self.fit(fixed, moving, seed)
