@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import torch
@@ -15,8 +16,10 @@ NODES = 150_000
 
 
 def node_grid(grid: Grid, nodes: int = NODES) -> Grid:
-    """A coarse grid on which a field covers all of `grid`."""
-    return grid.covering(grid.corners(), max(grid.spacing_for(nodes), grid.spacing.min()))
+    """A coarse grid along the axes of `grid` that covers it and, as ITK drops a field at its edge, its upright box."""
+    corners = grid.corners()
+    upright = np.array(list(product(*zip(corners.min(0), corners.max(0), strict=True))))
+    return grid.covering(upright, max(grid.spacing_for(nodes), grid.spacing.min()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,8 +61,7 @@ class MovieReview:
     def thumbnails(self) -> dict[str, Tensor]:
         """The `shown` frames, (n, rows, columns), on fewer pixels."""
         return {
-            stage: torch.stack([self._thumbnail(self.frame[stage](n)) for n in self.shown.tolist()])
-            for stage in STAGES
+            stage: torch.stack([self._thumbnail(self.frame[stage](n)) for n in self.shown.tolist()]) for stage in STAGES
         }
 
     def _vessels(self, frame: Tensor) -> Tensor:

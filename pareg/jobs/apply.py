@@ -44,10 +44,9 @@ def _pair_image(
     own, target = (result.fixed, result.moving) if inverse else (result.moving, result.fixed)
     image, side = read_image(data, layout), "fixed" if inverse else "moving"
     # A file without an origin, such as a TIFF or an array, can only lie where the image of its size lay.
-    unplaced = (
-        image.grid.unit != own.unit
-        or (not image.grid.affine[:-1, -1].any()
-        and (image.grid.matches(Grid.regular(own.shape, own.spacing[::-1].tolist()))))
+    unplaced = image.grid.unit != own.unit or (
+        not image.grid.affine[:-1, -1].any()
+        and (image.grid.matches(Grid.regular(own.shape, own.spacing[::-1].tolist())))
     )
     if unplaced and image.grid.shape == own.shape:
         image = Image(image.values, own)

@@ -44,11 +44,18 @@ class SplineModel:
         shears = torch.stack(torch.broadcast_tensors(columns[:, None], rows[..., None]), 1)
         return self.refine[0].to(spline) @ spline @ self.refine[1].to(spline).T + shears
 
-    def penalty(self) -> Tensor:
-        """(size, size): the inverse covariance of plausible motion. A translation is free."""
+    def _flatness(self, empty: Tensor) -> Tensor:
+        """A penalty on slopes where the reference is empty, so that the field goes on level and invents nothing."""
+        down, across = (basis(*sizes) for sizes in zip(self.coarse, self.shape, empty.shape, strict=True))
+        at_knots = ((down / down.sum(0)).T @ empty @ (across / across.sum(0))).flatten() ** 2
+        steps = [torch.eye(len(at_knots)).view(*self.coarse, -1).diff(dim=axis).flatten(0, 1) for axis in (0, 1)]
+        return 30 * torch.stack([step.T * (step.abs() @ at_knots / 2) @ step for step in steps]).sum(0)
+
+    def penalty(self, empty: Tensor) -> Tensor:
+        """(size, size): the inverse covariance of plausible motion. `empty` is 1 where the reference shows nothing."""
         orders = {1: 0.02, 2: 0.1, 3: 1.0}
         weights = {(i, n - i): weight * comb(n, i) for n, weight in orders.items() for i in range(n + 1)}
-        spline = tensor_roughness(self.coarse, weights)
+        spline = tensor_roughness(self.coarse, weights) + self._flatness(empty)
         shears = [0.3 * torch.eye(n) + 100.0 * roughness(n, 2) for n in self.sizes[1:]]
         return torch.block_diag(spline, spline, *shears)
 

@@ -162,7 +162,9 @@ class Stabilizer:
             if self.lines == "auto":
                 self.line_axis = find_line_axis(values[-1:])
                 if self.line_axis is None:
-                    self.line_axis = find_line_axis(values if probe is None else torch.cat([values, self.structural(probe)]))
+                    self.line_axis = find_line_axis(
+                        values if probe is None else torch.cat([values, self.structural(probe)])
+                    )
             if self.sweep is not None and self.line_axis is None:
                 raise InputError("a sweep needs a line axis; give --lines columns or --lines rows")
             chosen = _typical(candidates)

@@ -7,11 +7,10 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from pareg.core.runtime import in_threads
 from pareg.core.separable import Taps, spline_taps
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.compiled import add_scaled, compiled, dot
-from pareg.pipelines.sequences.frames import Frames, blur
+from pareg.pipelines.sequences.frames import Frames, blur, rescaled
 from pareg.pipelines.sequences.spline_model import SplineModel
 
 STEPS = (2, 2, 3)
@@ -112,13 +111,22 @@ def _step(parameters: np.ndarray, frame: np.ndarray, level: _Level, trust: np.nd
         parameters[i] -= dot(level.inverse[i], force)
 
 
-def _level(model: SplineModel, reference: np.ndarray, penalty: Tensor, cells: tuple[int, int], share: float) -> _Level:
+def _emptiness(reference: np.ndarray) -> np.ndarray:
+    """Near 1 in wide regions whose slopes are no stronger than in the quietest parts of the image, else near 0."""
+    energy = blur(np.square(np.gradient(reference)).sum(0), 1.5, 1.5)
+    level = min(3 * np.quantile(energy, 0.1) + 0.01 * energy.mean(), 0.25 * energy.mean()) + 1e-20
+    return 1 / (1 + (blur(energy, 4.0, 4.0) / np.float32(level)).clip(0, 100) ** 4)
+
+
+def _level(
+    model: SplineModel, reference: np.ndarray, empty: np.ndarray, penalty: Tensor, cells: tuple[int, int], share: float
+) -> _Level:
     scale = (np.array(reference.shape) / model.shape).astype(np.float32)
     slopes = np.stack(np.gradient(reference)) * scale[:, None, None]
     own = np.square(slopes).sum(0)
     energy = blur(own, 2.0, 2.0) / (own.mean() + 1e-20)
     # Weak slopes are noise and must not pull; strong ones must not outvote the small vessels around them.
-    weight = energy / (energy + 0.02) / (1 + energy / 0.3)
+    weight = energy / (energy + 0.02) / (1 + energy / 0.3) * (1 - rescaled(empty, reference.shape))
     weight[[0, -1]] = weight[:, [0, -1]] = 0
     worth = weight * own * energy / (energy + 0.1)
     weight[worth <= np.quantile(worth[::2, ::2], 1 - share)] = 0
@@ -149,11 +157,13 @@ class SplineTracker:
 
     def __init__(self, reference: Frames, knot_spacing: float, stiffness: float) -> None:
         self.reference, self.model = reference, SplineModel(reference.shape, knot_spacing)
-        copies, penalty = reference.pyramids[0], stiffness * self.model.penalty()
+        copies = reference.pyramids[0]
+        empty = _emptiness(copies[1])
+        penalty = stiffness * self.model.penalty(torch.from_numpy(empty))
         self.cells = (len(copies[0]) // CELL, copies[0].shape[1] // CELL)
-        self.levels = in_threads(
-            lambda i: _level(self.model, copies[i], penalty, self.cells, SHARES[min(i, 2)]), range(len(copies))
-        )
+        self.levels = [
+            _level(self.model, copy, empty, penalty, self.cells, SHARES[min(i, 2)]) for i, copy in enumerate(copies)
+        ]
         counts = np.bincount(self.levels[1].cells, minlength=self.cells[0] * self.cells[1]).reshape(self.cells)
         self.counts, self.used = blur(counts.astype(np.float32), 0.8, 0.8) + 1e-3, counts > 0
 

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+from scipy.spatial.transform import Rotation
+
+import pareg
+from pareg.cli.main import main
+from pareg.core.grid import Grid, homogeneous
+from pareg.evaluation.phantoms import Breast, Ear, Visit
+from pareg.io.formats import write_image
+from pareg.io.tables import write_table
+
+settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ORIENTATIONS = {
+    "LPS": np.eye(3),
+    "RAS": np.diag([-1.0, -1, 1]),
+    "LAS": np.diag([1.0, -1, 1]),
+    "oblique": Rotation.from_rotvec([0.3, -0.2, 0.4]).as_matrix(),
+}
+
+
+@pytest.fixture(params=ORIENTATIONS)
+def oriented_grid(request):
+    linear = (ORIENTATIONS[request.param] * [0.5, 0.7, 1.1])[:, ::-1]
+    return Grid((20, 26, 31), homogeneous(linear, np.array([12.0, -30.0, 7.0])))
+
+
+class Pair:
+    """A small breast phantom at two visits, in memory and as files."""
+
+    def __init__(self, folder):
+        self.breast, self.visit = Breast(3, 1.6), Visit.repositioned(4)
+        self.fixed, self.moving = self.breast.scan(), self.breast.scan(self.visit)
+        self.landmarks = self.breast.landmarks(self.visit)
+        self.files = [folder / "fixed.nii", folder / "moving.nii"]
+        self.landmark_file = folder / "landmarks.csv"
+        for path, image in zip(self.files, (self.fixed, self.moving), strict=True):
+            write_image(path, image)
+        header = [f"{image}_{axis}" for image in ("fixed", "moving") for axis in "xyz"]
+        write_table(self.landmark_file, header, np.hstack(self.landmarks))
+
+    def tre(self, deformation):
+        return np.linalg.norm(deformation.to_moving(self.landmarks[0]) - self.landmarks[1], axis=1).mean()
+
+
+@pytest.fixture(scope="session")
+def pair(tmp_path_factory):
+    return Pair(tmp_path_factory.mktemp("pair"))
+
+
+@pytest.fixture(scope="session")
+def registered(pair, tmp_path_factory):
+    """The folder and the return value of the default registration of `pair`."""
+    out = tmp_path_factory.mktemp("registered") / "out"
+    return out, pareg.register(*pair.files, out, landmarks=pair.landmark_file, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def movie():
+    return Ear(5, (160, 384), density=1.5).movie(20)
+
+
+@pytest.fixture(scope="session")
+def movie_file(movie, tmp_path_factory):
+    path = tmp_path_factory.mktemp("movie") / "movie.npy"
+    np.save(path, movie.frames)
+    return path
+
+
+@pytest.fixture(scope="session")
+def stabilized(movie, movie_file, tmp_path_factory):
+    """The folder of the default correction of `movie`, with its sO2."""
+    np.save(movie_file.with_name("so2.npy"), movie.so2)
+    out = tmp_path_factory.mktemp("stabilized") / "out"
+    pareg.stabilize(movie_file, out, also=[movie_file.with_name("so2.npy")], spacing=0.005, interval=0.5, device="cpu")
+    return out
+
+
+@pytest.fixture
+def command(capfd, monkeypatch):
+    """Runs `pareg ...` in this process; gives the exit status and what it printed on both streams."""
+    monkeypatch.delenv("PAREG_DEBUG", raising=False)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(command):
+    """Runs a command that must end with status 2 and one line; gives that line."""
+
+    def run(*arguments):
+        status, _, error = command(*arguments)
+        assert status == 2, error
+        assert len(error.splitlines()) == 1, error
+        return error
+
+    return run
