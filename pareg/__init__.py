@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 if TYPE_CHECKING:
+    from pareg.bundles.train import train as train
     from pareg.core.deformation import Deformation as Deformation
     from pareg.core.errors import InputError as InputError
     from pareg.core.grid import Grid as Grid
@@ -24,7 +25,8 @@ _HOMES = {
     "Image": "core.image",
     "InputError": "core.errors",
     "Stabilizer": "pipelines.sequences.stabilizer",
-    **{verb: f"jobs.{verb}" for verb in ("apply", "register", "stabilize")},
+    **{verb: f"jobs.{verb}" for verb in ("apply", "demo", "register", "stabilize")},
+    "train": "bundles.train",
 }
 __all__ = list(_HOMES)
 

@@ -5,12 +5,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
-from pareg.cli import summaries
+import pareg
 from pareg.cli.parser import parse
 from pareg.core.errors import InputError
+from pareg.jobs import summaries
 
 DONE, UNFINISHED, BAD_INPUT, FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -18,7 +18,7 @@ DONE, UNFINISHED, BAD_INPUT, FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 def _execute(options: dict[str, Any]) -> bool:
     """Whether all went well."""
     command = options.pop("command")
-    result = getattr(import_module(f"pareg.jobs.{command}"), command)(**options)
+    result = getattr(pareg, command)(**options)
     return getattr(summaries, command)(result, options)
 
 

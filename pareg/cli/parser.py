@@ -28,6 +28,7 @@ def _output(parser: _Parser, what: str = "OUT", help: str = "the folder for the 
 
 
 def _records(parser: _Parser) -> None:
+    parser.add_argument("--track", action="store_true", help="log to MLflow: MLFLOW_TRACKING_URI, or OUT/mlflow.db")
     parser.add_argument("--no-report", dest="report", action="store_false", help="skip the report and its pictures")
 
 
@@ -61,6 +62,7 @@ def _movie_options(parser: _Parser) -> None:
     parser.add_argument(
         "--reference", metavar="FRAME|RANGE|IMAGE", help="such as 12, 10:20 or a file; frames count from 0"
     )
+    parser.add_argument("--lines-only", action="store_true", help="leave the motion from frame to frame as it is")
     parser.add_argument("--channel", type=int, help="estimate on this plane, not on the maximum over all")
     parser.add_argument(
         "--sweep", type=float, metavar="SHARE", help="linearise a sine sweep of this share of a half period"
@@ -146,5 +148,18 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     )
     _layout(apply, movie=True)
     _computing(apply, seed=False)
+
+    train = command("train", "train or fine-tune a U-Net on your own unlabelled movies")
+    train.add_argument("stacks", metavar="STACK", nargs="+")
+    _output(train, "MODEL", "the model file; an interrupted run resumes")
+    train.add_argument("--method", choices=("unet", "unet-paper"), help="default: unet")
+    train.add_argument("--model", metavar="FILE", help="weights to start from; default for unet: the shipped ones")
+    train.add_argument("--from-scratch", action="store_true", help="start unet from random weights")
+    train.add_argument("--epochs", type=int, help="default: 20")
+    train.add_argument("--steps", type=int, help="per epoch; default: 50 for unet, 319 for unet-paper")
+    train.add_argument("--learning-rate", type=float, help="default: 0.0003 for unet, 0.001 for unet-paper")
+    train.add_argument("--lines", choices=("auto", "columns", "rows", "none"), help="the B-scans; default: auto")
+    _layout(train, movie=True)
+    _computing(train)
 
     return vars(parser.parse_args(arguments))

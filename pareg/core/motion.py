@@ -39,7 +39,8 @@ def lookup(field: Tensor, shape: Sequence[int], samples: Sequence[int] | None = 
     """The (frames, 2, ...) indices at which frames, or their copies of size `samples`, show the reference."""
     index = expand(field, shape, samples)
     if samples is not None:
-        index *= index.new_tensor(np.array(samples) / shape)[:, None, None]
+        index[:, 0] *= samples[0] / shape[0]
+        index[:, 1] *= samples[1] / shape[1]
     return index.add_(_cached_identity(tuple(samples or shape), field.device))
 
 

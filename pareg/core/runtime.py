@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import cv2
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from pareg.core.errors import InputError
@@ -62,6 +63,33 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
         return list(_pool(threads, os.getpid()).map(work, items))
     finally:
         use_threads(threads)
+
+
+class Replay:
+    """A function of one tensor of fixed shape that, on CUDA, is captured as a graph and then replayed in one call."""
+
+    WARM_UP = 3
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        self.function, self.calls = function, 0
+
+    def __call__(self, argument: Tensor) -> Tensor:
+        if not argument.is_cuda:
+            return self.function(argument)
+        self.calls += 1
+        if self.calls <= self.WARM_UP:  # torch wants these on a stream of their own
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                result = self.function(argument)
+            torch.cuda.synchronize()
+            return result
+        if self.calls == self.WARM_UP + 1:
+            self.argument, self.graph = argument.clone(), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph):
+                self.result = self.function(self.argument)
+        self.argument.copy_(argument)
+        self.graph.replay()
+        return self.result.clone()
 
 
 def progress(label: str, items: Iterable | None = None, *, total: int | None = None) -> tqdm:

@@ -166,7 +166,7 @@ class Resampler:
                 nearest = _nearest(self.values, index)
                 found = torch.where(nearest.isfinite(), found, nearest)
         strips: list[tuple] = [(...,)]
-        if border is not None and not found.is_cuda or border == 0:
+        if (border is not None and not found.is_cuda) or border == 0:
             ends = (slice(border), slice(-border, None)) if border else ()
             strips = [(*[slice(None)] * axis, end) for axis in range(2, found.ndim) for end in ends]
         for strip in strips:

@@ -89,3 +89,11 @@ class ParzenMutualInformationLoss(nn.Module):
 
         first, second = windows(pred), windows(target)
         return -information(first.mT @ second / first.shape[1]).mean()
+
+
+class SecondDerivativePenalty(nn.Module):
+    """The mean square of a (batch, d, *image) displacement's second differences (Hong 2024, Eqs. 4 to 9)."""
+
+    def forward(self, displacement: Tensor) -> Tensor:
+        axes = range(2, displacement.ndim)
+        return torch.stack([displacement.diff(n=2, dim=axis).square().mean() for axis in axes]).sum()

@@ -22,11 +22,22 @@ def basis(knots: int, length: int, samples: int | None = None, device: torch.dev
         return torch.from_numpy(spline_band(knots, length, samples).dense()).to(device, torch.float32)
 
 
+@lru_cache(64)
+def projection(knots: int, length: int, samples: int, device: torch.device) -> Tensor:
+    """(knots, samples): from values to the coefficients of the nearest spline that bends little."""
+    with torch.inference_mode(False):
+        matrix = basis(knots, length, samples)
+        return torch.linalg.solve(
+            matrix.T @ matrix + 0.02 * roughness(knots, 2) + 1e-6 * torch.eye(knots), matrix.T
+        ).to(device)
+
+
 def refinement(coarse: int, fine: int, length: int) -> Tensor:
     """(fine, coarse): a spline's coefficients on finer knots; exact where these divide the coarse intervals."""
     samples = 4 * fine
     matrices = [spline_band(knots, length, samples).dense() for knots in (fine, coarse)]
-    return torch.from_numpy(np.linalg.lstsq(*matrices)[0]).float()
+    with torch.inference_mode(False):
+        return torch.from_numpy(np.linalg.lstsq(*matrices)[0]).float()
 
 
 def roughness(knots: int, order: int) -> Tensor:

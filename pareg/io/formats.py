@@ -12,7 +12,7 @@ import numpy as np
 
 from pareg.core.errors import InputError
 from pareg.core.image import Image
-from pareg.io.source import Index, Source, flip_ras
+from pareg.io.source import Index, Source
 
 ImageLike: TypeAlias = str | PathLike[str] | np.ndarray | Image | Any
 """A path, an array, a tensor, a MONAI MetaTensor or an `Image`."""
@@ -101,12 +101,18 @@ def open_source(data: ImageLike, raw: tuple[tuple[int, ...], str] | None = None)
         return Source.of(values)
     if values.ndim not in (3, 4):
         raise InputError(f"a MetaTensor must be channel-first and 2D or 3D, not of shape {values.shape}")
-    ndim, full = values.ndim - 1, np.asarray(data.affine.cpu(), float)
-    kept = [*range(ndim), len(full) - 1]
-    affine = flip_ras(full[np.ix_(kept, kept)])
-    if data.meta.get("space") == "LPS":
-        affine[:2] *= -1
+    ndim = values.ndim - 1
+    affine = meta_affine(data)[:, [*range(ndim - 1, -1, -1), ndim]]
     return Source.of(np.moveaxis(values.T, -1, 0), "C" + "ZYX"[-ndim:], affine)
+
+
+def meta_affine(image: Any) -> np.ndarray:
+    """From the index along a MetaTensor's spatial axes to LPS."""
+    full = np.asarray(image.affine.cpu(), float)
+    kept = [*range(image.ndim - 1), len(full) - 1]
+    affine = full[np.ix_(kept, kept)]
+    affine[:2] *= 1 if image.meta.get("space") == "LPS" else -1
+    return affine
 
 
 def check_writable(path: Path, allowed: tuple[str, ...] = WRITABLE) -> None:

@@ -7,7 +7,13 @@ import numpy as np
 
 from pareg.core.errors import InputError
 from pareg.core.image import Image
-from pareg.io.source import MM_PER_UNIT, SECONDS_PER_UNIT, Source, flip_ras, mapped, spacing_affine, storable
+from pareg.io.source import MM_PER_UNIT, SECONDS_PER_UNIT, Source, mapped, spacing_affine, storable
+
+
+def _flip_ras(affine: np.ndarray) -> np.ndarray:
+    """Between a RAS affine over (i, j[, k]), as in NIfTI, and an LPS one over the reversed axes."""
+    ndim = len(affine) - 1
+    return (np.diag([-1.0, -1.0, 1.0, 1.0][: ndim + 1]) @ affine)[:, [*range(ndim - 1, -1, -1), ndim]]
 
 
 def open_source(path: Path) -> Source:
@@ -20,7 +26,7 @@ def open_source(path: Path) -> Source:
     ndim, shape, zooms = min(len(image.shape), 3), image.shape[::-1], header.get_zooms()
     if header["sform_code"] or header["qform_code"]:
         kept = [*range(ndim), 3]
-        affine = flip_ras(np.asarray(image.affine)[np.ix_(kept, kept)])
+        affine = _flip_ras(np.asarray(image.affine)[np.ix_(kept, kept)])
     else:  # as ITK reads it
         affine = spacing_affine(zooms[:ndim])
     if affine is not None:
@@ -41,7 +47,7 @@ def open_source(path: Path) -> Source:
 def write(path: Path, image: Image) -> None:
     kept = [*range(image.grid.ndim), 3]
     affine = np.eye(4)
-    affine[np.ix_(kept, kept)] = flip_ras(image.grid.affine)
+    affine[np.ix_(kept, kept)] = _flip_ras(image.grid.affine)
     values = image.values.T
     if values.ndim > image.grid.ndim == 2:  # channels are the fourth axis
         values = values[:, :, None]

@@ -64,12 +64,6 @@ def spacing_affine(spacing_mm: Sequence[float | None]) -> np.ndarray | None:
     return Grid.regular((1,) * len(known), known).affine
 
 
-def flip_ras(affine: np.ndarray) -> np.ndarray:
-    """Between a RAS affine over (i, j[, k]), as in NIfTI and MONAI, and an LPS one over the reversed axes."""
-    ndim = len(affine) - 1
-    return (np.diag([-1.0, -1.0, 1.0, 1.0][: ndim + 1]) @ affine)[:, [*range(ndim - 1, -1, -1), ndim]]
-
-
 def choose_variable(path: Path, shapes: dict[str, tuple[int, ...]], wanted: str | None) -> str:
     """The named array of a container or, without a name, the only one that could be an image."""
     images = [name for name, shape in shapes.items() if sum(n > 1 for n in shape) >= 2]

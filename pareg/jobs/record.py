@@ -33,6 +33,17 @@ def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
     (folder / METRICS).write_text(text + "\n", "utf-8")
 
 
+def track_result(folder: Path, name: str | None = None, store: Path | None = None) -> None:
+    """Log a finished result folder to MLflow, by default in that folder."""
+    from pareg.evaluation.tracking import Store, file_hash
+
+    metrics = read_metrics(folder)
+    paths = {role: path_of(given) for role, given in metrics["inputs"].items() if isinstance(given, str)}
+    hashes = {f"sha256_{role}": file_hash(path) for role, path in paths.items() if path is not None and path.exists()}
+    files = [folder / OVERLAY, folder / METRICS]
+    Store(store or folder).log_result(name or metrics["settings"]["method"], metrics, files, **hashes)
+
+
 def read_metrics(folder: Path) -> dict[str, Any]:
     if not (folder / METRICS).is_file():
         raise InputError(f"{folder} holds no pareg result: {METRICS} is missing")

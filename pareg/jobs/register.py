@@ -22,7 +22,7 @@ from pareg.io.layout import Layout, read_image
 from pareg.io.points import LandmarksLike, landmark_files, read_landmarks
 from pareg.io.staging import staged_folder
 from pareg.io.transform_file import GRIDS, INVERSE, TRANSFORM, PairResult
-from pareg.jobs.record import METRICS, OVERLAY, input_name, versions, write_metrics
+from pareg.jobs.record import METRICS, OVERLAY, input_name, track_result, versions, write_metrics
 from pareg.pipelines.pairs.base import PairMethod
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.pipelines.registry import make_method
@@ -41,7 +41,6 @@ class Registration:
     metrics: dict[str, Any]
     """As in metrics.json."""
     review: PairReview
-    losses: list[float]
 
     @cached_property
     def transforms(self) -> PairResult:
@@ -72,6 +71,7 @@ def register(
     interpolation: Interpolation = "linear",
     format: str = "nii",
     report: bool = True,
+    track: bool = False,
     overwrite: bool = False,
     device: str | torch.device = "auto",
     threads: int | None = None,
@@ -120,8 +120,9 @@ def register(
             "layout": asdict(layout),
             "outputs": {"registered": name},
             "versions": versions(),
+            "losses": losses[:: len(losses) // 500 + 1],
         }
-        result = Registration(registered, deformation, metrics, review, losses)
+        result = Registration(registered, deformation, metrics, review)
         if folder is not None:
             result.transforms.save(folder)
             for file, image in ((name, registered), (CONFIDENCE, result.confidence), (OVERLAP, result.overlap)):
@@ -133,4 +134,6 @@ def register(
         seconds["total"] = time.perf_counter() - began
         if folder is not None:
             write_metrics(folder, metrics)
+    if track and out is not None:
+        track_result(Path(out))
     return result

@@ -23,7 +23,7 @@ from pareg.io.motion_file import MOTION, MotionFile
 from pareg.io.points import read_pairs
 from pareg.io.stack import STACK_FORMATS, Stack, stack_writer
 from pareg.io.staging import staged_folder
-from pareg.jobs.record import METRICS, OVERLAY, input_name, versions, write_metrics
+from pareg.jobs.record import METRICS, OVERLAY, input_name, track_result, versions, write_metrics
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.stabilizer import FIRST_FRAMES, LineChoice, Stabilizer
 
@@ -156,6 +156,7 @@ def stabilize(
     *,
     method: str | SequenceMethod = "spline",
     lines: LineChoice = "auto",
+    lines_only: bool = False,
     reference: Reference = None,
     also: Sequence[ImageLike] = (),
     landmarks: str | PathLike[str] | None = None,
@@ -163,6 +164,7 @@ def stabilize(
     channel: int | None = None,
     format: str = "tif",
     report: bool = True,
+    track: bool = False,
     overwrite: bool = False,
     device: str | torch.device = "auto",
     threads: int | None = None,
@@ -188,7 +190,15 @@ def stabilize(
         if out is not None:
             folder = resources.enter_context(staged_folder(Path(out), [*names, MOTION, METRICS], files, overwrite))
         stabilizer = Stabilizer(
-            method, lines=lines, sweep=sweep, channel=channel, device=device, threads=threads, seed=seed, **options
+            method,
+            lines=lines,
+            lines_only=lines_only,
+            sweep=sweep,
+            channel=channel,
+            device=device,
+            threads=threads,
+            seed=seed,
+            **options,
         )
         first = start(stabilizer, raw, reference)
         with MotionFile(BytesIO() if folder is None else folder / MOTION, raw.shape, raw.interleaved) as log:
@@ -204,7 +214,9 @@ def stabilize(
             inputs = {"stack": input_name(stack), "also": [input_name(data) for data in also]}
             run = {"inputs": inputs, "outputs": {"registered": names[0], "also": names[1:]}}
             metrics = conclude(stabilizer, raw, corrected, log, first, points, run, folder, report, began)
-            if folder is not None:
-                return Stabilization(None, [], None, metrics)
-            frames = [own.as_given(array)[0] for own, array in zip(stacks, arrays, strict=True)]
-            return Stabilization(frames[0], frames[1:], log.read(0, len(raw)), metrics)
+            if out is None:
+                frames = [own.as_given(array)[0] for own, array in zip(stacks, arrays, strict=True)]
+                return Stabilization(frames[0], frames[1:], log.read(0, len(raw)), metrics)
+    if track:
+        track_result(Path(out))
+    return Stabilization(None, [], None, metrics)

@@ -14,10 +14,22 @@ class Siren(nn.Module):
     """
 
     def __init__(
-        self, spatial_dims: int = 3, width: int = 300, depth: int = 6, omega: float = 30.0, spectral: bool = False
+        self,
+        spatial_dims: int = 3,
+        width: int = 300,
+        depth: int = 6,
+        omega: float = 30.0,
+        spectral: bool = False,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         self.omega, self.spectral = omega, spectral
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            self._build(spatial_dims, width, depth)
+
+    def _build(self, spatial_dims: int, width: int, depth: int) -> None:
+        omega, spectral = self.omega, self.spectral
         sizes = [spatial_dims] + [width] * (depth - 1)
         layers = [nn.Linear(size, width) for size in sizes]
         self.hidden = nn.ModuleList(layers)

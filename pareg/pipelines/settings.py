@@ -1,8 +1,9 @@
 """The base of every method's settings. Flags, bundle keys and logged parameters derive from its fields."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
 
 from pareg.core.errors import InputError
 
@@ -19,6 +20,8 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
+    _parts: dict[str, Any] = PrivateAttr(default_factory=dict)
+
     def __init__(self, **values: Any) -> None:
         try:
             super().__init__(**values)
@@ -34,6 +37,16 @@ class Settings(BaseModel):
     def name(self) -> str:
         return type(self).__module__.rpartition(".")[2].replace("_", "-")
 
+    def with_parts(self, **parts: Any) -> Self:
+        """A copy that uses these objects, such as a `network` or a `loss`, in place of those its settings make."""
+        copy = type(self)(**self.model_dump())
+        copy._parts = self._parts | parts
+        return copy
+
+    def part(self, name: str, make: Callable[[], Any]) -> Any:
+        return self._parts[name] if name in self._parts else make()
+
     def described(self) -> dict[str, Any]:
         """The name and the settings as plain values."""
-        return {"method": self.name, **self.model_dump(mode="json")}
+        parts = {f"{name}_part": type(part).__name__ for name, part in self._parts.items()}
+        return {"method": self.name, **self.model_dump(mode="json"), **parts}

@@ -19,7 +19,7 @@ class PairMethod(Settings):
 
     def enhance(self, volume: Volume, step: float) -> Volume:
         """The vesselness that the method and the metrics use."""
-        return enhance_vessels(volume, step)
+        return self.part("preparation", lambda: enhance_vessels)(volume, step)
 
     @abstractmethod
     def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:

@@ -1,6 +1,7 @@
 """Fitting a coordinate network to a pair of scans on small patches, coarse to fine (De Santi 2024, Section 3.1)."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -49,7 +50,8 @@ class PatchFit:
     """One registration in progress, made of parts. Call `step` `total_steps` times, or `run`.
 
     The network sees coordinates along the fixed grid's axes, 0 at its centre and 1 at the end of its longest
-    axis, or of every axis if `stretched`. A fixed point x maps to `pose(x + network(x))`.
+    axis, or of every axis if `stretched`. A fixed point x maps to `pose(x + network(x))`. A copy of the network
+    is fitted, so the same parts can serve another pair.
     """
 
     def __init__(
@@ -68,7 +70,7 @@ class PatchFit:
         seed: int = 0,
     ) -> None:
         self.fixed, self.moving, self.device = fixed, moving, fixed.device
-        self.network, self.loss, self.optimizer = network.to(self.device), loss, optimizer
+        self.network, self.loss, self.optimizer = deepcopy(network).to(self.device), loss, optimizer
         self.schedule, self.pose, self.nodes = list(schedule), pose, nodes
         grid = fixed.image.grid
         self.ndim = grid.ndim

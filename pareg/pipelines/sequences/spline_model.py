@@ -6,7 +6,8 @@ from math import comb
 import torch
 from torch import Tensor
 
-from pareg.core.splines import basis, gram, knot_count, refinement, roughness, tensor_roughness
+from pareg.core.motion import expand
+from pareg.core.splines import basis, gram, knot_count, projection, refinement, roughness, tensor_roughness
 
 SHEAR_DIVISION = 4
 MAX_INTERVALS = 20
@@ -43,6 +44,16 @@ class SplineModel:
         spline, columns, rows = self.split(parameters)
         shears = torch.stack(torch.broadcast_tensors(columns[:, None], rows[..., None]), 1)
         return self.refine[0].to(spline) @ spline @ self.refine[1].to(spline).T + shears
+
+    def fitted(self, flow: Tensor) -> Tensor:
+        """The parameters nearest to a (frames, 2, rows, columns) displacement on fewer pixels."""
+        sizes = list(zip(self.shape, flow.shape[2:], strict=True))
+        down, across, fine_down, fine_across = (
+            projection(knots[axis], *sizes[axis], flow.device) for knots in (self.coarse, self.fine) for axis in (0, 1)
+        )
+        spline = down @ flow @ across.T
+        rest = flow - expand(spline, self.shape, flow.shape[2:])
+        return torch.cat([spline.flatten(1), rest[:, 0].mean(1) @ fine_across.T, rest[:, 1].mean(2) @ fine_down.T], 1)
 
     def _flatness(self, empty: Tensor) -> Tensor:
         """A penalty on slopes where the reference is empty, so that the field goes on level and invents nothing."""

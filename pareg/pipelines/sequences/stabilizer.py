@@ -86,6 +86,7 @@ class Stabilizer:
         method: str | SequenceMethod = "spline",
         *,
         lines: LineChoice = "auto",
+        lines_only: bool = False,
         sweep: float | None = None,
         channel: int | None = None,
         device: str | torch.device = "auto",
@@ -100,7 +101,7 @@ class Stabilizer:
         self.method: SequenceMethod = make_method("sequences", method, settings)
         self.device, self.lines, self.sweep, self.channel = choose_device(device), lines, sweep, channel
         use_threads(threads)
-        self.seed = seed
+        self.seed, self.lines_only = seed, lines_only
         cv2.setRNGSeed(seed)
         with torch.inference_mode():
             self.method.load(self.device)
@@ -115,7 +116,13 @@ class Stabilizer:
 
     def described(self) -> dict[str, Any]:
         """The method and all settings as plain values."""
-        run = {"lines": self.lines, "sweep": self.sweep, "channel": self.channel, "seed": self.seed}
+        run = {
+            "lines": self.lines,
+            "lines_only": self.lines_only,
+            "sweep": self.sweep,
+            "channel": self.channel,
+            "seed": self.seed,
+        }
         return self.method.described() | run | {"device": str(self.device), "threads": torch.get_num_threads()}
 
     def _planes(self, frames: np.ndarray) -> Tensor:
@@ -170,14 +177,14 @@ class Stabilizer:
             chosen = _typical(candidates)
             self.reference_index, first = int(usable[chosen]), values[chosen, None]
             self._use(self._lines(first).correct(first))
-            if self.method.averages_reference and len(values) > 1:
+            if self.method.averages_reference and not self.lines_only and len(values) > 1:
                 self._use(self._average(values))
         self.seconds = {**spent, "estimate": spent["estimate"] + time.perf_counter() - began}
         return self.reference is not None
 
     def _use(self, reference: Tensor) -> None:
         self.reference = Frames(reference)
-        self._tracker = self.method.start(self.reference)
+        self._tracker = None if self.lines_only else self.method.start(self.reference)
 
     def _average(self, values: Tensor) -> Tensor:
         """The mean of those frames that match the present reference well, once corrected."""
@@ -192,13 +199,12 @@ class Stabilizer:
         began = time.perf_counter()
         planes = self._planes(frames)
         values = self._projection(planes)
+        lines = self._lines(values)
+        lined = lines.correct(values)
+        cleaned = Frames(lined)
         if self.reference is None or self._tracker is None:
-            lines, lined, field = Lines(), values, values.new_zeros(len(frames), 2, 4, 4)
-            match = np.zeros(len(frames), np.float32)
+            field, match = values.new_zeros(len(frames), 2, 4, 4), cleaned.structure() * (self.reference is not None)
         else:
-            lines = self._lines(values)
-            lined = lines.correct(values)
-            cleaned = Frames(lined)
             field = _rounded(self._tracker.push(cleaned))
             match, field = cleaned.match(self.reference, field), field.to(self.device)
         bad = ~(match >= MIN_MATCH)

@@ -1,21 +1,17 @@
 """MUVINN-reg made fast: a global pose, then a one-layer sine network fitted by Gauss-Newton."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import nn
 
-from pareg.core.deformation import Deformation
 from pareg.core.image import Volume
 from pareg.core.similarity import RobustPatchNCCLoss
 from pareg.networks.siren import Siren
-from pareg.pipelines.pairs.base import PairMethod
 from pareg.pipelines.pairs.gauss_newton import GaussNewton
-from pareg.pipelines.pairs.patch_fit import Level, Optimizer, PatchFit
+from pareg.pipelines.pairs.network_method import NetworkMethod
+from pareg.pipelines.pairs.patch_fit import Level, Optimizer
 from pareg.pipelines.pairs.pose import search_poses
 from pareg.pipelines.pairs.scan import Scan
 
@@ -39,7 +35,7 @@ def finest_intensity(scan: Scan) -> Volume:
     return scan.full if scan.full.grid.spacing.min() > scan.step / 2.5 else scan.full.coarsened(scan.step / 2)
 
 
-class Method(PairMethod):
+class Method(NetworkMethod):
     """Pose search, then a sine-activated coordinate network, coarse to fine."""
 
     max_rotation: float = Field(36.0, ge=0, le=180)
@@ -53,8 +49,8 @@ class Method(PairMethod):
     patches: PositiveInt = 6000
     """Patches at the last level."""
 
-    def network(self, ndim: int) -> nn.Module:
-        return Siren(ndim, self.width, depth=1, omega=self.omega, spectral=True)
+    def network(self, ndim: int, seed: int) -> nn.Module:
+        return Siren(ndim, self.width, depth=1, omega=self.omega, spectral=True, seed=seed)
 
     def loss(self) -> nn.Module:
         return RobustPatchNCCLoss()
@@ -77,34 +73,17 @@ class Method(PairMethod):
         ]
 
     def centres(self, fixed: Scan) -> np.ndarray:
-        """Where patches may lie."""
         return fixed.vessel_points
 
     def pose(self, fixed: Scan, moving: Scan, seed: int) -> np.ndarray:
-        """The best of the likely poses, after a short fit from each."""
-        poses = search_poses(fixed, moving, self.max_rotation)
-        if len(poses) == 1:
-            return poses[0]
-        trial = Method(width=96, omega=10.0)
-        schedule = trial.schedule()[:2]
-        return min(poses, key=lambda pose: trial.fit(fixed, moving, seed, schedule=schedule, pose=pose).run()[-1])
+        return best_pose(fixed, moving, self.max_rotation, seed)
 
-    def fit(self, fixed: Scan, moving: Scan, seed: int = 0, **parts: Any) -> PatchFit:
-        """A fit, ready for its first step. `parts`, as `PatchFit` takes them, replace those made from the settings."""
-        makers: dict[str, Callable[[], Any]] = {
-            "network": lambda: self.network(fixed.image.grid.ndim),
-            "loss": self.loss,
-            "optimizer": self.optimizer,
-            "schedule": self.schedule,
-            "centres": lambda: self.centres(fixed),
-            "pose": lambda: self.pose(fixed, moving, seed),
-        }
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(seed)
-            made = {name: make() for name, make in makers.items() if name not in parts}
-        return PatchFit(fixed, moving, seed=seed, **made, **parts)
 
-    def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
-        fit = self.fit(fixed, moving, seed)
-        losses.extend(fit.run())
-        return fit.deformation()
+def best_pose(fixed: Scan, moving: Scan, max_rotation: float = 36.0, seed: int = 0) -> np.ndarray:
+    """The best of the likely fixed-to-moving poses, after a short fit from each."""
+    poses = search_poses(fixed, moving, max_rotation)
+    if len(poses) == 1:
+        return poses[0]
+    trial = Method(width=96, omega=10.0)
+    schedule = trial.schedule()[:2]
+    return min(poses, key=lambda pose: trial.fit(fixed, moving, seed, schedule=schedule, pose=pose).run()[-1])

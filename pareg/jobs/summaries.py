@@ -54,3 +54,10 @@ def demo(result: Any, options: dict[str, Any]) -> bool:
     rows = [[row.job, row.before, row.after, row.unit, row.seconds, row.verdict, row.picture] for row in result]
     table([["job", "error before", "after", "unit", "seconds", "verdict", "picture"], *rows])
     return all(row.verdict != "failed" for row in result)
+
+
+def train(result: Any, options: dict[str, Any]) -> bool:
+    table(
+        [["network", "validation loss at first", "at best"], *([name, *own] for name, own in result["losses"].items())]
+    )
+    return apply(result, options)

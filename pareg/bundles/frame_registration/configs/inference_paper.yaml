@@ -1,0 +1,23 @@
+# On top of inference.yaml: the two-stage inference of Hong 2024, with weights trained on your movie.
+method: unet-paper
+model: null
+line_model: null  # weights from line_correction, unless the model file has its own
+settings: {model: "@model", line_model: "@line_model"}
+
+preprocessing:
+  _target_: Compose
+  transforms:
+    - _target_: pareg.transforms.PercentileNormalize
+      lower: 1
+      upper: 99
+    - _target_: pareg.transforms.MedianFilter
+      radius: 1
+network_def:
+  _target_: pareg.networks.unet.AttentionUNet
+  channels: [16, 32, 32, 32]
+inferer:
+  _target_: pareg.pipelines.sequences.learned.DenseInferer
+solver::parts_for: unet-paper
+
+initialize:
+  - $guard.check("stack", "model")

@@ -1,0 +1,35 @@
+# On top of train.yaml: the frame network and two-stage training of Hong 2024 (Section 3.2.2).
+model: null
+line_model: null  # weights from line_correction; without them, lines are corrected as in `spline`
+epochs: 20
+steps: 319  # per epoch: 6,380 in all
+batch_size: 1
+crop: null
+learning_rate: 0.001
+last_rate_share: 1
+
+preprocessing:
+  _target_: Compose
+  transforms:
+    - _target_: pareg.transforms.PercentileNormalize
+      lower: 1
+      upper: 99
+    - _target_: pareg.transforms.MedianFilter
+      radius: 1
+network_def:
+  _target_: pareg.networks.unet.AttentionUNet
+  channels: [16, 32, 32, 32]
+inferer:
+  _target_: pareg.pipelines.sequences.learned.DenseInferer
+loss:
+  _target_: pareg.training.RegistrationLoss
+  similarity:
+    _target_: pareg.core.similarity.ParzenMutualInformationLoss
+    sigma: 0.6
+  penalty:
+    _target_: pareg.core.similarity.SecondDerivativePenalty
+  weight: 10  # lambda
+pairing: two-stage
+line_method:
+  _target_: pareg.pipelines.sequences.methods.unet_paper.Method
+  line_model: "@line_model"

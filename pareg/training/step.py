@@ -1,0 +1,34 @@
+"""The unsupervised step, as the inferer and the loss function of MONAI's `SupervisedTrainer`."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from pareg.core.motion import expand
+from pareg.core.sampling import warp
+
+
+class Warping:
+    """From a (batch, 2, rows, columns) pair to three channels: the warped moving image and its displacement."""
+
+    def __init__(self, inferer: Callable[[Tensor, nn.Module], Tensor]) -> None:
+        self.inferer = inferer
+
+    def __call__(self, pair: Tensor, network: nn.Module) -> Tensor:
+        field = self.inferer(pair, network)
+        with torch.autocast(pair.device.type, enabled=False):  # half precision cannot hold a fraction of a pixel
+            displacement = expand(field, pair.shape[2:])
+            return torch.cat([warp(pair[:, 1:], displacement), displacement], 1)
+
+
+class RegistrationLoss(nn.Module):
+    """`similarity` to the fixed image plus `weight` times the displacement's `penalty` (Hong 2024, Eq. 10)."""
+
+    def __init__(self, similarity: nn.Module, penalty: nn.Module, weight: float) -> None:
+        super().__init__()
+        self.similarity, self.penalty, self.weight = similarity, penalty, weight
+
+    def forward(self, pred: Tensor, target: Tensor) -> Tensor:
+        with torch.autocast(pred.device.type, enabled=False):
+            return self.similarity(pred[:, :1], target) + self.weight * self.penalty(pred[:, 1:])

@@ -1,0 +1,74 @@
+"""The vessel filters of De Santi 2024, Section 3.1."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import MapTransform, Transform
+from torch import Tensor
+
+from pareg.core.vesselness import depth_adaptive_mask, frangi, modulate
+from pareg.transforms.base import ChannelTransform, Twin, as_meta, like
+
+
+class FrangiVesselness(ChannelTransform):
+    """Vesselness in [0, 1]. `sigmas` are in the unit of the affine; without a `gamma`, the noise sets it."""
+
+    def __init__(self, sigmas: Sequence[float] = (1.0, 2.0), gamma: float | None = None) -> None:
+        self.sigmas, self.gamma = sigmas, gamma
+
+    def filter(self, values: Tensor, spacing: np.ndarray) -> Tensor:
+        return frangi(values.nan_to_num(0, 0, 0), spacing, self.sigmas, self.gamma)
+
+
+class ModulateIntensity(ChannelTransform):
+    """Divide by the standard deviation in a box of `width` voxels, at least `floor` of its maximum."""
+
+    def __init__(self, floor: float = 0.2, width: int = 11) -> None:
+        self.floor, self.width = floor, width
+
+    def filter(self, values: Tensor, spacing: np.ndarray) -> Tensor:
+        return modulate(values.nan_to_num(0, 0, 0), self.floor, self.width)
+
+
+class SegmentVessels(Transform):
+    """The paper's boolean vessel mask, with `sigmas` in voxels. A depth map in mm lowers its threshold."""
+
+    def __init__(self, sigmas: Sequence[float] = (2.0, 3.0, 4.0)) -> None:
+        self.sigmas = sigmas
+
+    def __call__(self, image: Any, depth: Any = None, cup: Any = None) -> MetaTensor:
+        image = as_meta(image)
+        depth, cup = (None if own is None else as_meta(own).as_tensor()[0] for own in (depth, cup))
+        channels = image.as_tensor().float().nan_to_num(0, 0, 0)
+        masks = torch.stack([depth_adaptive_mask(channel, depth, self.sigmas) for channel in channels])
+        return like(masks if cup is None else masks & (cup != 0), image)
+
+
+class FrangiVesselnessd(Twin):
+    single = FrangiVesselness
+
+
+class ModulateIntensityd(Twin):
+    single = ModulateIntensity
+
+
+class SegmentVesselsd(MapTransform):
+    def __init__(
+        self,
+        keys: KeysCollection,
+        *,
+        depth_key: str | None = None,
+        cup_key: str | None = None,
+        allow_missing_keys: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.map_keys, self.transform = (depth_key, cup_key), SegmentVessels(**options)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        maps = [None if key is None else data[key] for key in self.map_keys]
+        return {**data, **{key: self.transform(data[key], *maps) for key in self.key_iterator(data)}}
