@@ -14,8 +14,13 @@ if TYPE_CHECKING:
     from pareg.core.grid import Grid as Grid
     from pareg.core.image import Image as Image
     from pareg.jobs.apply import apply as apply
+    from pareg.jobs.batch import batch as batch
+    from pareg.jobs.compare import compare as compare
+    from pareg.jobs.export import export as export
+    from pareg.jobs.measure import measure as measure
     from pareg.jobs.register import register as register
     from pareg.jobs.stabilize import stabilize as stabilize
+    from pareg.jobs.watch import watch as watch
     from pareg.pipelines.sequences.stabilizer import Stabilizer as Stabilizer
 
 __version__ = "0.1.0"
@@ -25,7 +30,10 @@ _HOMES = {
     "Image": "core.image",
     "InputError": "core.errors",
     "Stabilizer": "pipelines.sequences.stabilizer",
-    **{verb: f"jobs.{verb}" for verb in ("apply", "demo", "register", "stabilize")},
+    **{
+        verb: f"jobs.{verb}"
+        for verb in ("apply", "batch", "compare", "demo", "export", "measure", "register", "stabilize", "ui", "watch")
+    },
     "train": "bundles.train",
 }
 __all__ = list(_HOMES)

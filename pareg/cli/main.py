@@ -18,6 +18,8 @@ DONE, UNFINISHED, BAD_INPUT, FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 def _execute(options: dict[str, Any]) -> bool:
     """Whether all went well."""
     command = options.pop("command")
+    if "watch" in options:
+        command, options["idle_seconds"] = "watch", options.pop("watch")
     result = getattr(pareg, command)(**options)
     return getattr(summaries, command)(result, options)
 
@@ -31,9 +33,7 @@ def main(arguments: Sequence[str]) -> int:
     except Exception as error:
         if os.environ.get("PAREG_DEBUG"):
             raise
-        status, message = (
-            (BAD_INPUT, str(error)) if isinstance(error, InputError) else (UNFINISHED, summaries.cause(error))
-        )
+        status, message = (BAD_INPUT if isinstance(error, InputError) else UNFINISHED, summaries.cause(error))
     print("pareg:", " ".join(message.split()), file=sys.stderr)
     return status
 

@@ -22,13 +22,37 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def _output(parser: _Parser, what: str = "OUT", help: str = "the folder for the result") -> None:
-    parser.add_argument("-o", "--out", required=True, metavar=what, help=help)
+class _Setting(argparse.Action):
+    """Collects `a.b=value` into nested dictionaries. The value is YAML, so `[3, 2]` is a list."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, found: argparse.Namespace, text: Any, flag: str | None = None
+    ) -> None:
+        import yaml
+
+        name, _, value = text.partition("=")
+        *outer, inner = name.split(".")
+        if not value or len(outer) != str(self.metavar).count("."):
+            parser.error(f"{flag} takes {self.metavar}, not {text!r}")
+        settings = vars(found).setdefault(self.dest, {})
+        for key in outer:
+            settings = settings.setdefault(key, {})
+        try:
+            settings[inner.replace("-", "_")] = yaml.safe_load(value)
+        except yaml.YAMLError:
+            parser.error(f"{flag}: cannot read the value {value!r}")
+
+
+def _output(
+    parser: _Parser, what: str = "OUT", help: str = "the folder for the result", *, required: bool = True
+) -> None:
+    parser.add_argument("-o", "--out", required=required, metavar=what, help=help)
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
 
 
-def _records(parser: _Parser) -> None:
-    parser.add_argument("--track", action="store_true", help="log to MLflow: MLFLOW_TRACKING_URI, or OUT/mlflow.db")
+def _records(parser: _Parser, *, track: bool = True) -> None:
+    if track:
+        parser.add_argument("--track", action="store_true", help="log to MLflow: MLFLOW_TRACKING_URI, or OUT/mlflow.db")
     parser.add_argument("--no-report", dest="report", action="store_false", help="skip the report and its pictures")
 
 
@@ -54,6 +78,9 @@ def _layout(parser: _Parser, *, movie: bool) -> None:
 def _pair_options(parser: _Parser) -> None:
     parser.add_argument("--fixed-mask", metavar="FILE", help="non-zero where the fixed image may be used")
     parser.add_argument("--moving-mask", metavar="FILE", help="the same for the moving image")
+    parser.add_argument(
+        "--depth-map", metavar="FILE", help="depth below the skin in the fixed image; default: estimated"
+    )
     parser.add_argument("--dark-vessels", action="store_true", help="vessels are darker than their surroundings")
 
 
@@ -133,6 +160,14 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
         "--also", action="append", metavar="FILE", help="a further stack, such as sO2, to move alike"
     )
     stabilize.add_argument("--landmarks", metavar="FILE", help="to score the result")
+    stabilize.add_argument(
+        "--watch",
+        nargs="?",
+        type=float,
+        const=60.0,
+        metavar="S",
+        help="follow a folder until nothing has come for S (60) seconds",
+    )
     stabilize.add_argument("--format", choices=("tif", "mat", "npy"), help="default: tif")
     _movie_options(stabilize)
     _layout(stabilize, movie=True)
@@ -161,5 +196,49 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     train.add_argument("--lines", choices=("auto", "columns", "rows", "none"), help="the B-scans; default: auto")
     _layout(train, movie=True)
     _computing(train)
+
+    compare = command("compare", "run several methods on one input and log them to MLflow")
+    compare.add_argument("inputs", metavar="FILE", nargs="+", help="FIXED MOVING, or a STACK")
+    _output(compare)
+    _records(compare, track=False)
+    compare.add_argument("--methods", metavar="A,B", help="default: all but the papers' own")
+    compare.add_argument(
+        "--set", dest="settings", action=_Setting, metavar="METHOD.NAME=VALUE", help="a method's setting"
+    )
+    compare.add_argument("--landmarks", nargs="+", metavar="FILE", help="to score the results")
+    _pair_options(compare)
+    _movie_options(compare)
+    _layout(compare, movie=True)
+    _computing(compare)
+
+    ui = command("ui", "open a result's runs in the MLflow UI, on this machine only")
+    ui.add_argument("result", metavar="OUT")
+    ui.add_argument("--port", type=int, help="default: 5000")
+
+    measure = command("measure", "measure vessels in a result: diameter and sO2 over time, or volume gained and lost")
+    measure.add_argument("result", metavar="OUT")
+    measure.add_argument("--rois", metavar="FILE", help="Fiji .roi or RoiSet.zip, JSON, or for a pair a label map")
+    _output(measure, "FOLDER", "default: OUT/measurements", required=False)
+    _computing(measure, seed=False)
+
+    batch = command("batch", "run a cohort on Dask; a rerun does only what is missing")
+    batch.add_argument(
+        "manifest", metavar="MANIFEST.csv", help="columns id,fixed,moving or id,stack or id,subject,scan"
+    )
+    _output(batch)
+    _records(batch, track=False)
+    batch.add_argument("--scheduler", metavar="ADDRESS", help="of an existing cluster; default: start a local one")
+    batch.add_argument("--workers", type=int, help="of the local cluster; default: as cores and memory allow")
+    batch.add_argument("--method", help="default: muvinn for pairs, spline for stacks")
+    batch.add_argument("--set", dest="settings", action=_Setting, metavar="NAME=VALUE", help="a setting or an option")
+    _layout(batch, movie=True)
+    _computing(batch)
+
+    export = command("export", "write a pair's dense displacement field for ANTs, 3D Slicer or transformix")
+    export.add_argument("result", metavar="OUT")
+    _output(export, "FILE", ".nii.gz for ANTs, .nrrd for Slicer, .txt for transformix")
+    export.add_argument(
+        "--inverse", action="store_true", help="on the moving image's voxels, pointing to the fixed one"
+    )
 
     return vars(parser.parse_args(arguments))

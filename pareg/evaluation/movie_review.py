@@ -124,6 +124,10 @@ class MovieReview:
     def information(self) -> dict[str, np.ndarray]:
         return {stage: movie_metrics.information_matrix(self.thumbnails[stage]) for stage in STAGES}
 
+    @cached_property
+    def ssim_by_interval(self) -> dict[str, dict[int, float | None]]:
+        return {stage: movie_metrics.ssim_by_interval(self.thumbnails[stage], self.shown) for stage in STAGES}
+
     def metrics(self) -> dict[str, Any]:
         good = self.quality[~self.bad]
         usual, spread = float(np.median(good)) if len(good) else 0.0, jacobian_spread(self._determinants())
@@ -149,9 +153,7 @@ class MovieReview:
             "bad_frames": np.flatnonzero(self.bad).tolist(),
             "reference_frame": self.reference,
             "lines": {0: "columns", 1: "rows", None: "none"}[self.line_axis],
-            "ssim_by_interval": {
-                stage: movie_metrics.ssim_by_interval(self.thumbnails[stage], self.shown) for stage in STAGES
-            },
+            "ssim_by_interval": self.ssim_by_interval,
             "mutual_information": {"frames": self.shown.tolist()}
             | {stage: matrix.astype(float).round(3).tolist() for stage, matrix in self.information.items()},
         }

@@ -57,6 +57,15 @@ class Overlay:
         """The same, as 0 or 1 on the working grid."""
         return Volume(self._shared(self.fixed.work).float(), self.fixed.work.grid)
 
+    @cached_property
+    def vessel_images(self) -> tuple[Tensor, Tensor]:
+        """The fixed and moving intensity on the working grid; in 3D only on vessels, which skin would hide."""
+        fixed = self.fixed.work
+        moving = resample_volume(self.moving.work, self.deformation, fixed.grid).values
+        if fixed.grid.ndim == 2:
+            return fixed.values, moving
+        return fixed.values * self.fixed.vessels.values, moving * self.vessels.values
+
     def distances(self, landmarks: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         return np.linalg.norm(self.deformation.to_moving(landmarks[0]) - landmarks[1], axis=1)
 

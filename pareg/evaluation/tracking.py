@@ -1,6 +1,5 @@
 """Logging to MLflow: to `MLFLOW_TRACKING_URI` if that is set, else to a database beside the result."""
 
-import hashlib
 import logging
 import os
 import time
@@ -21,15 +20,6 @@ logging.getLogger("alembic").setLevel(logging.WARNING)
 def local_uri(folder: Path) -> str:
     # SQLAlchemy reads these two characters as parts of the address.
     return "sqlite:///" + (folder / DATABASE).absolute().as_posix().replace("%", "%25").replace("?", "%3F")
-
-
-def file_hash(path: Path) -> str:
-    """The SHA-256 of a file, or of the hashes of a folder's files."""
-    if path.is_dir():
-        hashes = [file_hash(file) for file in sorted(path.iterdir()) if file.is_file()]
-        return hashlib.sha256("".join(hashes).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Store:

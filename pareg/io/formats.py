@@ -93,6 +93,8 @@ def open_source(data: ImageLike, raw: tuple[tuple[int, ...], str] | None = None)
     """Any input as a `Source`. `raw` is the shape and type of a headerless file."""
     if isinstance(data, str | PathLike):
         return _open_path(*split_variable(data), raw)
+    if isinstance(data, Source):
+        return data
     if isinstance(data, Image):
         affine = data.grid.affine if data.grid.unit == "mm" else None
         return Source.of(data.channels, "C" + "ZYX"[-data.grid.ndim :], affine)

@@ -51,17 +51,23 @@ class MotionFile:
         self._file[name].resize(start + len(values), 0)
         self._file[name][start:] = values
 
-    def append(self, motion: Motion | None, quality: np.ndarray, bad: np.ndarray) -> None:
-        """`motion` is None for frames that came before there was a reference."""
+    def append(self, motion: Motion, quality: np.ndarray, bad: np.ndarray) -> None:
         start = len(self)
-        if motion is not None:
-            self._extend("frames", motion.frames.cpu().numpy(), start)
-            if motion.lines.offsets is not None:
-                self._extend("lines", motion.lines.offsets.cpu().numpy(), start)
-            notes = {"line_axis": motion.lines.axis, "sweep": motion.lines.sweep}
-            self._file.attrs.update({name: value for name, value in notes.items() if value is not None})
+        self._extend("frames", motion.frames.cpu().numpy(), start)
+        if motion.lines.offsets is not None:
+            self._extend("lines", motion.lines.offsets.cpu().numpy(), start)
+        notes = {"line_axis": motion.lines.axis, "sweep": motion.lines.sweep}
+        self._file.attrs.update({name: value for name, value in notes.items() if value is not None})
         self._extend("bad", bad, start)
         self._extend("quality", quality.astype(np.float32), start)
+
+    def skip_to(self, count: int) -> None:
+        """Fill up to `count` frames with bad ones that did not move."""
+        if (missing := count - (start := len(self))) > 0:
+            for name in {"frames", "lines"} & set(self._file):
+                self._file[name].resize(count, 0)
+            self._extend("bad", np.ones(missing, bool), start)
+            self._extend("quality", np.zeros(missing, np.float32), start)
 
     @property
     def bad(self) -> np.ndarray:

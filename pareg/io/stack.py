@@ -76,11 +76,15 @@ class Stack:
                 yield start, min(start + length, len(self))
                 bar.update(min(length, len(self) - start))
 
-    def written_to(self, path: Path) -> "Stack":
-        """Open what `stack_writer` wrote for this stack."""
-        axes = self.as_given(np.empty((1, *self.frame_shape), bool))[1]
+    def layout_in(self, name: str) -> Layout:
+        """What is needed to read the file of this name that `stack_writer` writes for this stack."""
+        axes, kind = self.as_given(np.empty((1, *self.frame_shape), bool))[1], suffix(Path(name))
         stated = {".npy": axes, ".mat": "".join(axis for axis in MATLAB_ORDER if axis in axes)}
-        return Stack(path, Layout(axes=stated.get(suffix(path)), interleaved=self.interleaved))
+        spacing = tuple(self.grid.spacing[::-1].tolist()) if self.grid.unit == "mm" else None
+        return Layout(stated.get(kind), spacing, self.interval_s, self.interleaved)
+
+    def written_to(self, path: Path) -> "Stack":
+        return Stack(path, self.layout_in(path.name))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """(frames, *frame_shape)."""

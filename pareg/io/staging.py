@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pareg.core.errors import InputError
 
+PARTIAL = ".pareg-partial-"
 INDEX = ".pareg-files"
 """Lists a result's files, so that `--overwrite` removes all of these and nothing else."""
 
@@ -27,7 +28,7 @@ def _check(targets: Iterable[Path], inputs: Sequence[Path | None], overwrite: bo
 def _scratch(parent: Path) -> Iterator[Path]:
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        (folder := parent / f".pareg-partial-{uuid.uuid4().hex[:8]}").mkdir()
+        (folder := parent / f"{PARTIAL}{uuid.uuid4().hex[:8]}").mkdir()
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"cannot write in {parent}: {error.strerror}") from None
     try:

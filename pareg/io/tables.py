@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,3 +100,9 @@ def _cell(value: object) -> object:
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([_cell(value) for value in row] for row in (header, *rows))
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]], first: Sequence[str] = ()) -> None:
+    """A column for every key of any row, after the `first` ones."""
+    columns = list(dict.fromkeys([*first, *(key for row in rows for key in row)]))
+    write_table(path, columns, ([row.get(key) for key in columns] for row in rows))

@@ -22,7 +22,7 @@ from pareg.io.points import POINT_SUFFIXES, read_points
 from pareg.io.stack import Stack, stack_writer
 from pareg.io.staging import staged_file
 from pareg.io.transform_file import PairResult
-from pareg.jobs.record import input_name, read_metrics
+from pareg.jobs.record import input_files, input_name, read_metrics
 
 
 def _pair_points(result: PairResult, path: Path, target: Path | None, inverse: bool) -> np.ndarray:
@@ -121,7 +121,7 @@ def apply(
         interpolation = interpolation or metrics["settings"].get("interpolation", "cubic")
     if out is not None:
         check_writable(Path(out), *([(".csv",)] if points else []))
-    protected = [path, *(path_of(name) for name in metrics["inputs"].values() if isinstance(name, str))]
+    protected = [path, *input_files(metrics)]
 
     with nullcontext() if out is None else staged_file(Path(out), protected, overwrite) as target:
         if "stack" in metrics["inputs"]:

@@ -1,15 +1,19 @@
 """metrics.json: the figures of a run, and what is needed to repeat it."""
 
+import hashlib
 import json
 import platform
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pareg.core.errors import InputError
 from pareg.io.formats import ImageLike, path_of, reading
 
-METRICS, OVERLAY = "metrics.json", "overlay.png"
+if TYPE_CHECKING:
+    from pareg.evaluation.tracking import Store
+
+METRICS, OVERLAY, REPORT = "metrics.json", "overlay.png", "report.html"
 LIBRARIES = ("pareg", "torch", "numpy", "numba", "opencv-python-headless", "SimpleITK", "itk-elastix", "monai")
 
 
@@ -33,15 +37,61 @@ def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
     (folder / METRICS).write_text(text + "\n", "utf-8")
 
 
-def track_result(folder: Path, name: str | None = None, store: Path | None = None) -> None:
-    """Log a finished result folder to MLflow, by default in that folder."""
-    from pareg.evaluation.tracking import Store, file_hash
+def input_files(metrics: dict[str, Any]) -> list[Path | None]:
+    """The files that a result was made from."""
+    names = [name for given in metrics["inputs"].values() for name in (given if isinstance(given, list) else [given])]
+    return [path_of(name) for name in names]
 
-    metrics = read_metrics(folder)
-    paths = {role: path_of(given) for role, given in metrics["inputs"].items() if isinstance(given, str)}
-    hashes = {f"sha256_{role}": file_hash(path) for role, path in paths.items() if path is not None and path.exists()}
-    files = [folder / OVERLAY, folder / METRICS]
-    Store(store or folder).log_result(name or metrics["settings"]["method"], metrics, files, **hashes)
+
+def stamp(path: Path | None) -> list[int] | None:
+    """Size and modification time, by which a change to a file or folder shows."""
+    return [path.stat().st_size, path.stat().st_mtime_ns] if path is not None and path.exists() else None
+
+
+def described_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
+    """The parts of metrics.json that name the inputs, each one item or a list of them, and tell if they change."""
+    names = {role: list(map(input_name, own)) if role == "also" else input_name(own) for role, own in inputs.items()}
+    return {"inputs": names, "input_sizes": _sizes({"inputs": names})}
+
+
+def _sizes(metrics: dict[str, Any]) -> list[int | None]:
+    """Not the times, which copying a study to another disk would change."""
+    return [path.stat().st_size if path is not None and path.is_file() else None for path in input_files(metrics)]
+
+
+def check_inputs_unchanged(metrics: dict[str, Any]) -> None:
+    for path, old, new in zip(input_files(metrics), metrics["input_sizes"], _sizes(metrics), strict=True):
+        if path is None:
+            raise InputError("this result was made from arrays, and measuring needs the scans themselves as files")
+        if old != new or not path.exists():
+            raise InputError(f"{path}, from which this result was made, is gone or has changed")
+
+
+def write_report(folder: Path, page: str, overlay: bytes) -> None:
+    (folder / REPORT).write_text(page, "utf-8")
+    (folder / OVERLAY).write_bytes(overlay)
+
+
+def input_hashes(metrics: dict[str, Any]) -> dict[str, str]:
+    paths = {role: path_of(given) for role, given in metrics["inputs"].items()}
+    return {f"sha256_{role}": _hash(path) for role, path in paths.items() if path is not None and path.exists()}
+
+
+def _hash(path: Path) -> str:
+    """The SHA-256 of a file, or of the hashes of a folder's files."""
+    if path.is_dir():
+        hashes = [_hash(file) for file in sorted(path.iterdir()) if file.is_file()]
+        return hashlib.sha256("".join(hashes).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def track_result(folder: Path, name: str | None = None, store: "Store | None" = None) -> None:
+    """Log a finished result folder to MLflow, by default in that folder."""
+    from pareg.evaluation.tracking import Store
+
+    metrics, files = read_metrics(folder), [folder / file for file in (OVERLAY, REPORT, METRICS)]
+    (store or Store(folder)).log_result(name or metrics["settings"]["method"], metrics, files, **input_hashes(metrics))
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from pareg.io.layout import Layout, read_image
 from pareg.io.points import LandmarksLike, landmark_files, read_landmarks
 from pareg.io.staging import staged_folder
 from pareg.io.transform_file import GRIDS, INVERSE, TRANSFORM, PairResult
-from pareg.jobs.record import METRICS, OVERLAY, input_name, track_result, versions, write_metrics
+from pareg.jobs.record import METRICS, described_inputs, track_result, versions, write_metrics, write_report
 from pareg.pipelines.pairs.base import PairMethod
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.pipelines.registry import make_method
@@ -67,6 +67,7 @@ def register(
     landmarks: LandmarksLike | None = None,
     fixed_mask: ImageLike | None = None,
     moving_mask: ImageLike | None = None,
+    depth_map: ImageLike | None = None,
     dark_vessels: bool = False,
     interpolation: Interpolation = "linear",
     format: str = "nii",
@@ -89,6 +90,7 @@ def register(
     use_threads(threads)
     check_writable(Path(name))
     inputs = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
+    inputs["depth_map"] = depth_map
     files = [*map(path_of, inputs.values()), *landmark_files(landmarks)]
     names = [name, TRANSFORM, INVERSE, GRIDS, CONFIDENCE, OVERLAP, METRICS]
 
@@ -116,7 +118,7 @@ def register(
         metrics |= {
             "seconds": seconds,
             "settings": solver.described() | run | {"threads": torch.get_num_threads()},
-            "inputs": {role: input_name(inputs[role]) for role in images},
+            **described_inputs({role: inputs[role] for role in images}),
             "layout": asdict(layout),
             "outputs": {"registered": name},
             "versions": versions(),
@@ -128,9 +130,9 @@ def register(
             for file, image in ((name, registered), (CONFIDENCE, result.confidence), (OVERLAP, result.overlap)):
                 write_image(folder / file, image)
             if report:
-                from pareg.evaluation import figures, pair_figures
+                from pareg.evaluation.report.pages import pair_page
 
-                (folder / OVERLAY).write_bytes(figures.png(pair_figures.overlays(review)))
+                write_report(folder, *pair_page(review, metrics))
         seconds["total"] = time.perf_counter() - began
         if folder is not None:
             write_metrics(folder, metrics)

@@ -23,7 +23,7 @@ from pareg.io.motion_file import MOTION, MotionFile
 from pareg.io.points import read_pairs
 from pareg.io.stack import STACK_FORMATS, Stack, stack_writer
 from pareg.io.staging import staged_folder
-from pareg.jobs.record import METRICS, OVERLAY, input_name, track_result, versions, write_metrics
+from pareg.jobs.record import METRICS, described_inputs, track_result, versions, write_metrics, write_report
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.stabilizer import FIRST_FRAMES, LineChoice, Stabilizer
 
@@ -117,18 +117,19 @@ def _stream(
 
 def conclude(
     stabilizer: Stabilizer,
-    raw: Stack,
+    stacks: list[Stack],
     corrected: Stack,
     log: MotionFile,
     reference: int | None,
     landmarks: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
-    run: dict[str, Any],
+    inputs: list[ImageLike],
+    names: list[str],
     folder: Path | None,
     report: bool,
     began: float,
 ) -> dict[str, Any]:
-    """Judge a finished movie, and write the metrics beside it."""
-    reviewing = time.perf_counter()
+    """Judge a finished movie, and write the metrics beside it. `stacks`, `inputs` and `names` begin with its own."""
+    reviewing, raw = time.perf_counter(), stacks[0]
     frames = {
         stage: lambda number, own=own: stabilizer.structural(own.read(number, number + 1))[0, 0].cpu()
         for stage, own in (("before", raw), ("after", corrected))
@@ -138,12 +139,15 @@ def conclude(
     )
     metrics = review.metrics()
     seconds = stabilizer.seconds | {"metrics": time.perf_counter() - reviewing}
-    metrics |= run | {"seconds": seconds, "settings": stabilizer.described(), "layout": asdict(raw.layout)}
+    layouts = [asdict(stack.layout_in(name)) for stack, name in zip(stacks, names, strict=True)]
+    metrics |= described_inputs({"stack": inputs[0], "also": inputs[1:]})
+    metrics["outputs"] = {"registered": names[0], "also": names[1:], "layouts": layouts}
+    metrics |= {"seconds": seconds, "settings": stabilizer.described(), "layout": asdict(raw.layout)}
     metrics["versions"] = versions()
     if folder is not None and report:
-        from pareg.evaluation import figures, movie_figures
+        from pareg.evaluation.report.pages import movie_page
 
-        (folder / OVERLAY).write_bytes(figures.png(movie_figures.overlays(review)))
+        write_report(folder, *movie_page(review, metrics))
     seconds["total"] = time.perf_counter() - began
     if folder is not None:
         write_metrics(folder, metrics)
@@ -211,9 +215,9 @@ def stabilize(
                     writers = [stack_writer(folder / name, own) for name, own in zip(names, stacks, strict=True)]
                     _stream(stabilizer, stacks, [open_files.enter_context(writer) for writer in writers], log)
                 corrected = raw.written_to(folder / names[0])
-            inputs = {"stack": input_name(stack), "also": [input_name(data) for data in also]}
-            run = {"inputs": inputs, "outputs": {"registered": names[0], "also": names[1:]}}
-            metrics = conclude(stabilizer, raw, corrected, log, first, points, run, folder, report, began)
+            metrics = conclude(
+                stabilizer, stacks, corrected, log, first, points, [stack, *also], names, folder, report, began
+            )
             if out is None:
                 frames = [own.as_given(array)[0] for own, array in zip(stacks, arrays, strict=True)]
                 return Stabilization(frames[0], frames[1:], log.read(0, len(raw)), metrics)

@@ -1,14 +1,19 @@
 """What each command prints. A function has its command's name, and returns whether all went well."""
 
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
+
+from pareg.core.errors import InputError
 
 FIGURES = ("psnr", "ncc", "ssim", "dsc", "tre")
 
 
 def cause(error: Exception) -> str:
     """Why a command could not finish."""
+    if isinstance(error, InputError):
+        return str(error)
     if isinstance(error, OSError):
         return f"could not finish: {error.strerror or error}"
     return f"could not finish: {type(error).__name__}: {error}"
@@ -42,7 +47,7 @@ def register(result: Any, options: dict[str, Any]) -> bool:
     return _result(result.metrics, options["out"])
 
 
-stabilize = register
+stabilize = watch = register
 
 
 def apply(result: Any, options: dict[str, Any]) -> bool:
@@ -61,3 +66,37 @@ def train(result: Any, options: dict[str, Any]) -> bool:
         [["network", "validation loss at first", "at best"], *([name, *own] for name, own in result["losses"].items())]
     )
     return apply(result, options)
+
+
+export = apply
+
+
+def ui(result: Any, options: dict[str, Any]) -> bool:
+    return True
+
+
+def _rows(rows: Sequence[dict[str, Any]], name: str, columns: Sequence[str]) -> bool:
+    """A table of methods or cases, and a line for each that failed."""
+    shown = [key for key in (name, "verdict", *columns) if any(row.get(key) is not None for row in rows)]
+    table([shown, *([row.get(key) for key in shown] for row in rows)])
+    failed = [row for row in rows if row.get("verdict") == "failed"]
+    for row in failed:
+        print(f"pareg: {row[name]} failed: {row.get('error') or 'see its report'}", file=sys.stderr)
+    return not failed
+
+
+def compare(result: Any, options: dict[str, Any]) -> bool:
+    good = _rows(result.rows, "method", (*FIGURES, "seconds_estimate", "peak_memory_mb"))
+    print(f"pareg ui {shlex.quote(str(options['out']))} shows these runs in MLflow")
+    return good
+
+
+def batch(result: Any, options: dict[str, Any]) -> bool:
+    return _rows(result, "id", ("state", *FIGURES))
+
+
+def measure(result: Any, options: dict[str, Any]) -> bool:
+    if result.summary:
+        table([list(result.summary[0]), *(list(row.values()) for row in result.summary)])
+    print(f"wrote {result.folder}")
+    return True

@@ -16,7 +16,7 @@ from pareg.core.sampling import is_label_map, to_array
 from pareg.pipelines.sequences.frames import Frames
 from pareg.pipelines.sequences.learned import interpolate_odd_lines, standardised
 from pareg.pipelines.sequences.line_offsets import estimate_offsets, find_line_axis
-from pareg.pipelines.sequences.stabilizer import LINE_AXES, MIN_SIDE
+from pareg.pipelines.sequences.stabilizer import LINE_AXES, MIN_SIDE, projection
 from pareg.transforms.base import ChannelTransform, Twin, as_meta, like
 
 
@@ -53,8 +53,7 @@ class CorrectLines(Transform):
         self.axis = None if lines == "auto" else _axis(lines)
 
     def estimate(self, image: Any) -> Lines:
-        values = _frame(image).as_tensor().float().nan_to_num(0, 0, 0)[None]
-        values = values if values.shape[1] == 1 else values.abs().amax(1, keepdim=True)
+        values = projection(_frame(image).as_tensor().float().nan_to_num(0, 0, 0)[None])
         axis = find_line_axis(values) if self.axis is None else self.axis
         return Lines() if axis is None else Lines(axis, estimate_offsets(values, axis))
 

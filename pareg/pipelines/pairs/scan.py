@@ -41,6 +41,8 @@ class Scan:
     """Non-zero where the image may be used, on any grid."""
     dark_vessels: bool = False
     enhance: Callable[[Volume, float], Volume] = enhance_vessels
+    depth: Volume | None = None
+    """Below the skin, if the user knows it."""
 
     @cached_property
     def full(self) -> Volume:
@@ -68,6 +70,13 @@ class Scan:
         mask = Volume(to_tensor(np.nan_to_num(self.mask.channels[0]) != 0, self.device).float(), self.mask.grid)
         grid = self.work.grid
         return resample_volume(mask.coarsened(self.step), Deformation.identity(grid), grid).values > 0.5
+
+    def allows(self, points: np.ndarray) -> np.ndarray:
+        """Which (n, d) points lie inside the image and the user's mask."""
+        within = self.image.grid.contains(points)
+        return (
+            within if self.allowed is None else within & (Volume(self.allowed.float(), self.work.grid).at(points) > 0.5)
+        )
 
     @cached_property
     def vessels(self) -> Volume:
@@ -107,6 +116,7 @@ def prepare_pair(
     *,
     fixed_mask: Image | None = None,
     moving_mask: Image | None = None,
+    depth_map: Image | None = None,
     dark_vessels: bool = False,
     enhance: Callable[[Volume, float], Volume] = enhance_vessels,
 ) -> tuple[Scan, Scan]:
@@ -122,11 +132,16 @@ def prepare_pair(
             raise InputError(f"the {name} image is {image.grid.shape}; each axis needs at least {MIN_SIDE} voxels")
         if name.endswith("mask") and not np.nan_to_num(image.values).any():
             raise InputError(f"the {name} is empty")
+    depth = None
+    if depth_map is not None:
+        if depth_map.values.shape != fixed.grid.shape:
+            raise InputError(f"the depth map is {depth_map.values.shape}, but the fixed image is {fixed.grid.shape}")
+        depth = Volume(to_tensor(depth_map.values, device).float().nan_to_num(0, 0, 0), fixed.grid)
     sizes = [float(np.linalg.norm(image.grid.extent)) for image in (fixed, moving)]
     if max(sizes) > 8 * min(sizes):
         raise InputError(f"the images are {sizes[0]:.4g} and {sizes[1]:.4g} across: are their spacings in one unit?")
     step = max(grid.spacing_for(min(grid.size, WORK_VOXELS[grid.ndim])) for grid in (fixed.grid, moving.grid))
     return (
-        Scan(fixed, step, torch.device(device), fixed_mask, dark_vessels, enhance),
+        Scan(fixed, step, torch.device(device), fixed_mask, dark_vessels, enhance, depth),
         Scan(moving, step, torch.device(device), moving_mask, dark_vessels, enhance),
     )

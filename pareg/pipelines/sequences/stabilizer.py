@@ -60,6 +60,15 @@ def _rounded(field: Tensor) -> Tensor:
     return (field.float().nan_to_num(0, 0, 0) * RESOLUTION).round_().div_(RESOLUTION)
 
 
+def projection(planes: Tensor, channel: int | None = None) -> Tensor:
+    """(frames, 1, rows, columns): the maximum amplitude over the planes of frames, or one `channel` of them."""
+    if planes.shape[1] == 1:
+        return planes
+    if channel is not None and not 0 <= channel < planes.shape[1]:
+        raise InputError(f"there is no channel {channel}: frames have {planes.shape[1]}, counted from 0")
+    return planes.abs().amax(1, keepdim=True) if channel is None else planes[:, channel, None]
+
+
 def _typical(frames: Frames) -> int:
     """The first frame that resembles most of the others."""
     for chosen in range(len(frames)):
@@ -136,12 +145,9 @@ class Stabilizer:
         return to_tensor(frames, self.device).view(len(frames), -1, *frames.shape[-2:])
 
     def _projection(self, planes: Tensor) -> Tensor:
-        if self.channel is not None and planes.shape[1] > 1:
-            if not 0 <= self.channel < planes.shape[1]:
-                raise InputError(f"there is no channel {self.channel}: frames have {planes.shape[1]}, counted from 0")
-            planes = planes[:, self.channel, None]
-        values = planes.float().nan_to_num(0, 0, 0) if planes.is_floating_point() else planes.float()
-        return values if values.shape[1] == 1 else values.abs().amax(1, keepdim=True)
+        return projection(
+            planes.float().nan_to_num(0, 0, 0) if planes.is_floating_point() else planes.float(), self.channel
+        )
 
     def structural(self, frames: np.ndarray) -> Tensor:
         """(frames, 1, rows, columns): the raw values on which motion is estimated."""

@@ -12,6 +12,8 @@ dataset_dir: .
 fixed: null
 moving: null
 landmarks: null
+fixed_mask: null  # such as the cup
+depth_map: null
 spatial_dims: 3
 method: muvinn  # or elastix, demons
 output_dir: registered
@@ -100,7 +102,7 @@ solver:
 
 dataset:
   _target_: Dataset
-  data: $parts.cases(@dataset_dir, @output_dir, fixed=@fixed, moving=@moving, landmarks=@landmarks)
+  data: $parts.cases(@dataset_dir, @output_dir, fixed=@fixed, moving=@moving, landmarks=@landmarks, fixed_mask=@fixed_mask, depth_map=@depth_map)
 evaluator:
   _target_: pareg.training.JobEvaluator
   job: $pareg.register

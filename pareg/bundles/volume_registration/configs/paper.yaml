@@ -4,9 +4,6 @@ sigmas: [12, 9, 5, 3, 2]  # Frangi's scales in voxels, one for each level
 steps: 4000
 patches: 200
 jacobian_weight: 0.95
-depth_map: null
-cup_mask: null
-settings: {depth_map: "@depth_map", cup_mask: "@cup_mask"}
 
 network_def:
   _target_: pareg.networks.siren.Siren

@@ -2,22 +2,18 @@
 
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import nn
 
 from pareg.core.deformation import Deformation
-from pareg.core.errors import InputError
 from pareg.core.filters import rescale
 from pareg.core.image import Volume
-from pareg.core.sampling import to_tensor
 from pareg.core.similarity import PatchNCCLoss
 from pareg.core.vesselness import depth_adaptive_mask, frangi, modulate
-from pareg.io.layout import read_image
 from pareg.networks.siren import Siren
 from pareg.pipelines.pairs.adam import Adam
 from pareg.pipelines.pairs.methods.muvinn import best_pose
@@ -69,10 +65,6 @@ class Method(NetworkMethod):
     """The weight of the mean of |det J - 1|."""
     learning_rate: PositiveFloat = 5e-5
     """Adam's, at the first level."""
-    depth_map: Path | None = None
-    """Depth below the skin in mm, on the fixed image's voxels; it lowers the vessel mask's threshold."""
-    cup_mask: Path | None = None
-    """Non-zero inside the cup, on the fixed image's voxels."""
 
     def network(self, ndim: int, seed: int) -> nn.Module:
         return Siren(ndim, self.width, self.depth, self.omega, seed=seed)
@@ -89,23 +81,11 @@ class Method(NetworkMethod):
             for sigma in self.sigmas
         ]
 
-    @staticmethod
-    def _map(path: Path | None, fixed: Scan) -> Tensor | None:
-        if path is None:
-            return None
-        values = read_image(path).values
-        if values.shape != fixed.image.grid.shape:
-            raise InputError(f"{path} is {values.shape}, but the fixed image is {fixed.image.grid.shape}")
-        return to_tensor(values, fixed.device).float().nan_to_num()
-
     def centres(self, fixed: Scan) -> np.ndarray:
-        depth, cup = self._map(self.depth_map, fixed), self._map(self.cup_mask, fixed)
-        mask = depth_adaptive_mask(fixed.full.values.clamp_min(0), depth)
-        index = (mask if cup is None else mask & (cup != 0)).nonzero()
+        """The paper's vessel mask, with the scan's depth map if it has one, and inside its mask, such as the cup."""
+        index = depth_adaptive_mask(fixed.full.values.clamp_min(0), fixed.depth and fixed.depth.values).nonzero()
         points = fixed.image.grid.to_points(index[:: len(index) // MOST_CENTRES + 1].cpu().numpy())
-        return (
-            points if fixed.allowed is None else points[Volume(fixed.allowed.float(), fixed.work.grid).at(points) > 0.5]
-        )
+        return points[fixed.allows(points)]
 
     def pose(self, fixed: Scan, moving: Scan, seed: int) -> np.ndarray:
         if self.max_rotation is None:

@@ -1,0 +1,1 @@
+"""Measuring vessels in registered data."""

@@ -1,0 +1,61 @@
+"""Dense displacement fields for ANTs, 3D Slicer and transformix: physical LPS vectors, fixed to moving."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pareg.core.deformation import Deformation
+from pareg.core.grid import Grid
+from pareg.core.image import Image
+from pareg.core.resample import lookups
+from pareg.core.sampling import identity_index
+from pareg.io import itk
+
+FIELD_FORMATS = (".nii", ".nii.gz", ".nrrd", ".mha")
+
+
+def write_field(path: Path, deformation: Deformation, grid: Grid) -> None:
+    """At every voxel of `grid`. ITK writes NIfTI with five dimensions and the vector intent, as ANTs needs."""
+    field = np.empty((*grid.shape, grid.ndim), np.float32)
+    for slab, index in lookups(deformation, grid, grid, torch.device("cpu")):
+        steps = index[0] - identity_index(tuple(index.shape[2:]))
+        steps[0] -= slab.start
+        field[slab] = steps.movedim(0, -1).numpy() @ grid.linear.T
+    itk.write(path, Image(np.moveaxis(field, -1, 0), grid))
+
+
+def transformix_parameters(field: Path, grid: Grid) -> str:
+    """A transform parameter file that reads the displacement image `field` and resamples onto `grid`."""
+    entries: dict[str, list] = {
+        "Transform": ["DeformationFieldTransform"],
+        "DeformationFieldFileName": [str(field)],
+        "DeformationFieldInterpolationOrder": [1],
+        "NumberOfParameters": [0],
+        "InitialTransformParameterFileName": ["NoInitialTransform"],
+        "HowToCombineTransforms": ["Compose"],
+        **{f"{image}ImageDimension": [grid.ndim] for image in ("Fixed", "Moving")},
+        **{f"{image}InternalImagePixelType": ["float"] for image in ("Fixed", "Moving")},
+        **elastix_geometry(grid),
+        "UseDirectionCosines": ["true"],
+        "Resampler": ["DefaultResampler"],
+        "ResampleInterpolator": ["FinalLinearInterpolator"],
+        "DefaultPixelValue": [0],
+        "ResultImageFormat": ["nii"],
+        "ResultImagePixelType": ["float"],
+    }
+    quoted = {
+        key: [f'"{value}"' if isinstance(value, str) else repr(value) for value in own] for key, own in entries.items()
+    }
+    return "".join(f"({key} {' '.join(values)})\n" for key, values in quoted.items())
+
+
+def elastix_geometry(grid: Grid) -> dict[str, list]:
+    """A grid as Elastix parameters, which list the direction matrix column by column."""
+    return {
+        "Size": list(grid.shape[::-1]),
+        "Index": [0] * grid.ndim,
+        "Spacing": grid.spacing[::-1].tolist(),
+        "Origin": grid.affine[:-1, -1].tolist(),
+        "Direction": (grid.linear / grid.spacing)[:, ::-1].T.ravel().tolist(),
+    }

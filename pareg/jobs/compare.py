@@ -1,0 +1,116 @@
+"""`pareg compare`: several methods on one input, side by side."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pareg
+from pareg.core.errors import InputError
+from pareg.core.runtime import progress
+from pareg.io.formats import path_of
+from pareg.io.layout import Layout
+from pareg.io.staging import staged_folder
+from pareg.io.tables import write_rows
+from pareg.jobs.isolated import Ending, run_isolated
+from pareg.jobs.record import OVERLAY, REPORT, input_hashes, read_metrics, track_result, write_metrics
+from pareg.pipelines.registry import Kind, make_method, method_names
+
+RESULTS, UNREGISTERED = "results.csv", "unregistered"
+LEADING = ("method", "verdict", "tre", "psnr", "ncc", "ssim", "dsc", "seconds_estimate", "peak_memory_mb")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: list[dict[str, Any]]
+    """As in results.csv. A method that crashed has an `error`."""
+
+
+def _chosen(kind: Kind, methods: str | Sequence[str] | None, settings: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The papers' methods take hours or need training, so they run only if named or given settings."""
+    if methods is None:
+        methods = [name for name in method_names(kind) if not name.endswith("-paper") or name in settings]
+    names = list(dict.fromkeys(name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods)))
+    for name in names:
+        make_method(kind, name, dict(settings.get(name, {})))
+    if unused := set(settings) - set(names):
+        raise InputError(f"there are settings for {unused.pop()}, which is not among the methods {', '.join(names)}")
+    return names
+
+
+def _rows(results: dict[str, dict[str, Any]], endings: dict[str, Ending]) -> list[dict[str, Any]]:
+    rows = [{"method": UNREGISTERED, **metrics["before"]} for metrics in list(results.values())[:1]]
+    for name, ending in endings.items():
+        row = {"method": name, "verdict": "failed", "peak_memory_mb": ending.peak_memory_mb, "error": ending.error}
+        if metrics := results.get(name):
+            row |= {"verdict": metrics["verdict"], **metrics["after"]}
+            row |= {f"seconds_{step}": seconds for step, seconds in metrics["seconds"].items()}
+        rows.append(row)
+    return rows
+
+
+def _track(out: Path, results: dict[str, dict[str, Any]], endings: dict[str, Ending]) -> None:
+    from pareg.evaluation.tracking import Store
+
+    store = Store(out)
+    for metrics in list(results.values())[:1]:
+        run = store.start(UNREGISTERED, {"method": UNREGISTERED, **input_hashes(metrics)})
+        run.log(metrics["before"])
+        run.end("FINISHED")
+    for name, ending in endings.items():
+        if ending.error is None:
+            track_result(out / name, store=store)
+        else:
+            store.start(name, {"method": name}).end("FAILED", error=ending.error)
+
+
+def compare(
+    inputs: str | PathLike[str] | Sequence[str | PathLike[str]],
+    out: str | PathLike[str],
+    *,
+    methods: str | Sequence[str] | None = None,
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    report: bool = True,
+    overwrite: bool = False,
+    **options: Any,
+) -> Comparison:
+    """Run each method, in a process of its own, on the files (fixed, moving) or on one stack, and log to MLflow.
+
+    `settings` are by method, and `options` are those of `register` or `stabilize`.
+    """
+    files, settings = [inputs] if isinstance(inputs, str | PathLike) else list(inputs), settings or {}
+    if len(files) not in (1, 2) or None in map(path_of, files):
+        raise InputError("compare takes the files FIXED MOVING, or one STACK")
+    verb, roles = ("register", ("fixed", "moving")) if len(files) == 2 else ("stabilize", ("stack",))
+    names = _chosen("pairs" if len(files) == 2 else "sequences", methods, settings)
+    accepted = {*inspect.signature(getattr(pareg, verb)).parameters, *(field.name for field in fields(Layout))}
+    if foreign := set(options) - accepted:
+        raise InputError(f"{foreign.pop()} is no option of {verb}")
+    if verb == "stabilize" and isinstance(options.get("landmarks"), list):
+        options["landmarks"] = options["landmarks"][0]
+    options |= dict(zip(roles, files, strict=True))
+
+    with staged_folder(Path(out), [*names, RESULTS], list(map(path_of, files)), overwrite) as folder:
+        endings = {
+            name: run_isolated(
+                verb, {"out": folder / name, "method": name, "report": report, **options, **settings.get(name, {})}
+            )
+            for name in progress("comparing", names)
+        }
+        first = endings[names[0]]
+        if all(ending.bad_input and ending.error == first.error for ending in endings.values()):
+            raise InputError(first.error)
+        results = {name: read_metrics(folder / name) for name, ending in endings.items() if ending.error is None}
+        for name, metrics in results.items():
+            write_metrics(folder / name, metrics | {"peak_memory_mb": endings[name].peak_memory_mb})
+        rows = _rows(results, endings)
+        write_rows(folder / RESULTS, rows, LEADING)
+        if report:
+            from pareg.evaluation.report.pages import comparison_page
+
+            overlays = {name: folder / name / OVERLAY for name in results}
+            (folder / REPORT).write_text(comparison_page(rows, LEADING, results, overlays), "utf-8")
+    _track(Path(out), results, endings)
+    return Comparison(rows)

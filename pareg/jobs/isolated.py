@@ -1,0 +1,60 @@
+"""Running a job in a process of its own, so that its crash stops nothing else and its memory can be measured."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pareg.core.errors import InputError
+
+POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Ending:
+    error: str | None
+    bad_input: bool
+    peak_memory_mb: float
+
+
+def run_isolated(verb: str, arguments: dict[str, Any]) -> Ending:
+    """`pareg.<verb>(**arguments)`. Resident memory is sampled, since the system's own peak includes the parent's."""
+    with tempfile.TemporaryDirectory() as folder:
+        order, answer = Path(folder, "order.json"), Path(folder, "error.json")
+        order.write_text(json.dumps([verb, arguments], default=str), "utf-8")
+        process, peak = psutil.Popen([sys.executable, "-P", "-m", __name__, folder], stdin=subprocess.DEVNULL), 0
+        try:
+            while process.poll() is None:
+                with suppress(psutil.Error):
+                    peak = max(peak, process.memory_info().rss)
+                    process.wait(POLL_SECONDS)
+        finally:
+            if process.poll() is None:
+                process.terminate()
+                process.wait()
+        error, bad_input = json.loads(answer.read_text("utf-8")) if answer.exists() else ("the process died", False)
+    return Ending(error, bad_input, peak / 1e6)
+
+
+def _serve(folder: Path) -> None:
+    import pareg
+    from pareg.jobs.summaries import cause
+
+    verb, arguments = json.loads((folder / "order.json").read_text("utf-8"))
+    outcome: tuple[str | None, bool] = (None, False)
+    try:
+        getattr(pareg, verb)(**arguments)
+    except Exception as error:
+        outcome = (cause(error), isinstance(error, InputError))
+    (folder / "error.json").write_text(json.dumps(outcome), "utf-8")
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        _serve(Path(sys.argv[1]))

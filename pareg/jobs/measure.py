@@ -1,0 +1,45 @@
+"""`pareg measure`: from a registered result to tables and plots."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pareg.core.errors import InputError
+from pareg.core.runtime import choose_device, use_threads
+from pareg.io.staging import staged_folder
+from pareg.jobs.measure_movie import measure_movie
+from pareg.jobs.measure_pair import measure_pair
+from pareg.jobs.record import input_files, read_metrics
+
+
+@dataclass(frozen=True)
+class Measurements:
+    folder: Path
+    summary: list[dict[str, Any]]
+    """A row for each place and quantity of a movie, or for each region and layer of a pair."""
+
+
+def measure(
+    result: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    *,
+    rois: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    device: str | torch.device = "auto",
+    threads: int | None = None,
+) -> Measurements:
+    """Measure the result of `register` or `stabilize`, into `out`, by default `result`/measurements."""
+    folder, chosen, regions = Path(result), choose_device(device), None if rois is None else Path(rois)
+    metrics, target = read_metrics(folder), folder / "measurements" if out is None else Path(out)
+    use_threads(threads)
+    if metrics["verdict"] == "failed":
+        raise InputError(f"the verdict on {folder} is failed, so any change would be false: {metrics['reasons'][0]}")
+    if target.resolve() == folder.resolve():
+        raise InputError("measurements need a folder of their own")
+    with staged_folder(target, [], [regions, *input_files(metrics)], overwrite) as staging:
+        if "stack" in metrics["inputs"]:
+            return Measurements(target, measure_movie(folder, metrics, regions, staging))
+        return Measurements(target, measure_pair(folder, metrics, regions, staging, chosen))

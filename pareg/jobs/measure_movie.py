@@ -1,0 +1,111 @@
+"""Measuring a stabilized movie, beside the same figures of the raw one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pareg.core.errors import InputError
+from pareg.core.rois import Region, Section
+from pareg.evaluation.measure.diameters import Caliper, main_vessels
+from pareg.evaluation.report import figures, measure_figures
+from pareg.io.layout import Layout
+from pareg.io.motion_file import MOTION, MotionFile
+from pareg.io.rois import read_rois
+from pareg.io.stack import Stack
+from pareg.io.tables import write_table
+from pareg.jobs.record import check_inputs_unchanged
+from pareg.pipelines.sequences.stabilizer import projection
+
+MEAN_FRAMES = 32
+
+
+class _Movie:
+    """The structural stack and its companions, by the name of the quantity that each holds."""
+
+    def __init__(self, stacks: dict[str, Stack], channel: int | None, log: MotionFile | None) -> None:
+        self.stacks, self.channel, self.log = stacks, channel, log
+
+    def frames(self, number: int) -> dict[str, np.ndarray]:
+        """NaN where a corrected frame has no data."""
+        images = {}
+        for name, stack in self.stacks.items():
+            planes = torch.from_numpy(stack.read(number, number + 1).astype(np.float32)).view(1, -1, *stack.shape)
+            images[name] = projection(planes, self.channel if name == "intensity" else None)[0, 0].numpy()
+        if self.log is not None:
+            unseen = self.log.read(number, number + 1).seen(self.log.shape)[0, 0].numpy() == 0
+            for image in images.values():
+                image[unseen] = np.nan
+        return images
+
+
+def _open(result: Path, metrics: dict[str, Any], log: MotionFile) -> tuple[_Movie, _Movie | None]:
+    """The registered movie, and the raw one if its files are still there, unchanged."""
+    outputs, layout, channel = metrics["outputs"], Layout(**metrics["layout"]), metrics["settings"]["channel"]
+    files = [outputs["registered"], *outputs["also"]]
+    names = ["intensity", *(Path(file).stem.removeprefix("registered_") for file in files[1:])]
+    stacks = [Stack(result / file, Layout(**own)) for file, own in zip(files, outputs["layouts"], strict=True)]
+    raw = None
+    with suppress(InputError):
+        check_inputs_unchanged(metrics)
+        main = Stack(metrics["inputs"]["stack"], layout)
+        others = [
+            Stack.beside(file, layout.fitted_to(file), log.shape, len(log), log.interleaved)
+            for file in metrics["inputs"]["also"]
+        ]
+        raw = _Movie(dict(zip(names, [main, *others], strict=True)), channel, None)
+    return _Movie(dict(zip(names, stacks, strict=True)), channel, log), raw
+
+
+def _courses(
+    movie: _Movie, rois: Sequence[Section | Region], bad: np.ndarray, unit: str
+) -> dict[str, dict[str, np.ndarray]]:
+    """By quantity and place, a value for each frame; NaN in bad frames."""
+    main = movie.stacks["intensity"]
+    calipers = {roi.name: Caliper(roi, main.shape, main.grid.spacing) for roi in rois if isinstance(roi, Section)}
+    pixels = {roi.name: roi.pixels(main.shape) for roi in rois if isinstance(roi, Region)}
+    series: dict[str, dict[str, np.ndarray]] = defaultdict(lambda: defaultdict(lambda: np.full(len(main), np.nan)))
+    for number, _ in main.runs("measuring", 1):
+        if bad[number]:
+            continue
+        images = movie.frames(number)
+        for name, caliper in calipers.items():
+            series[f"diameter_{unit}"][name][number] = caliper(images["intensity"])
+        for quantity, image in images.items():
+            for name, own in pixels.items():
+                known = image[own][np.isfinite(image[own])]
+                series[quantity][name][number] = known.mean() if len(known) else np.nan
+    return series
+
+
+def measure_movie(result: Path, metrics: dict[str, Any], rois: Path | None, out: Path) -> list[dict[str, Any]]:
+    with MotionFile(result / MOTION) as log:
+        (movie, raw), bad = _open(result, metrics, log), log.bad
+        main, good = movie.stacks["intensity"], np.flatnonzero(~bad)
+        mean = np.mean([movie.frames(n)["intensity"] for n in good[:: -(-len(good) // MEAN_FRAMES)].tolist()], 0)
+        places = main_vessels(mean) if rois is None else read_rois(rois)
+        if not places:
+            raise InputError("no straight stretch of vessel was found to measure; give --rois")
+        unit = "mm" if main.grid.unit == "mm" else "px"
+        series, unregistered = _courses(movie, places, bad, unit), _courses(raw, places, bad, unit) if raw else None
+    times = np.arange(len(main)) * (main.interval_s or np.nan)
+    header = ["frame", "time_s", "roi", "quantity", "value", "unregistered"]
+    rows = (
+        [n, times[n], name, quantity, values[n], unregistered and unregistered[quantity][name][n]]
+        for quantity, own in series.items()
+        for name, values in own.items()
+        for n in range(len(main))
+    )
+    write_table(out / "measurements.csv", header, rows)
+    axis = (times, "time (s)") if main.interval_s else (np.arange(len(main)), "frame")
+    (out / "measurements.png").write_bytes(figures.png(measure_figures.courses(*axis, series)))
+    (out / "rois.png").write_bytes(figures.png(measure_figures.places(mean, main.grid, places)))
+    return [
+        {"roi": name, "quantity": quantity, "first": float(values[good[0]]), "last": float(values[good[-1]])}
+        for quantity, own in series.items()
+        for name, values in own.items()
+    ]

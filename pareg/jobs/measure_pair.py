@@ -1,0 +1,70 @@
+"""Measuring a registered pair."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pareg.core.errors import InputError
+from pareg.core.grid import Grid
+from pareg.evaluation.measure.volumes import PairChange, Selector
+from pareg.evaluation.report import figures, measure_figures
+from pareg.io.formats import write_image
+from pareg.io.layout import Layout, read_image
+from pareg.io.rois import ROI_SUFFIXES, read_boxes, read_rois
+from pareg.io.tables import write_rows
+from pareg.io.transform_file import PairResult
+from pareg.jobs.record import check_inputs_unchanged
+from pareg.pipelines.pairs.scan import prepare_pair
+
+
+def _lookup(mask: np.ndarray, grid: Grid) -> Selector:
+    def select(points: np.ndarray) -> np.ndarray:
+        index = np.rint(grid.to_index(points)).astype(int).clip(0, np.array(grid.shape) - 1)
+        return grid.contains(points) & mask[tuple(index.T)]
+
+    return select
+
+
+def _regions(path: Path | None, fixed: Grid, layout: Layout) -> dict[str, Selector]:
+    if path is None:
+        return {"all": lambda points: np.ones(len(points), bool)}
+    if path.suffix.lower() == ".json":
+        boxes = read_boxes(path, fixed.ndim)
+        return {
+            name: lambda points, box=box: ((points >= box[0]) & (points <= box[1])).all(1)
+            for name, box in boxes.items()
+        }  # type: ignore[misc]
+    if path.suffix.lower() in ROI_SUFFIXES:
+        if fixed.ndim == 3:
+            raise InputError(f"{path}: Fiji's regions are flat; for volumes give a label map or JSON boxes")
+        masks = {}
+        for roi in read_rois(path):
+            if not hasattr(roi, "pixels"):
+                raise InputError(f"{path}: {roi.name} is a line, and a pair is measured in areas")
+            masks[roi.name] = np.zeros(fixed.shape, bool)
+            masks[roi.name][roi.pixels(fixed.shape)] = True
+        return {name: _lookup(mask, fixed) for name, mask in masks.items()}
+    image = read_image(path, layout.fitted_to(path))
+    labels, grid = np.unique(image.values), fixed if image.grid.shape == fixed.shape else image.grid
+    if len(labels) > 256 or (grid.ndim, grid.unit) != (fixed.ndim, fixed.unit):
+        raise InputError(f"{path} must be a map of at most 255 labels in the fixed image's space")
+    return {f"label {label:g}": _lookup(image.channels[0] == label, grid) for label in labels[labels > 0].tolist()}
+
+
+def measure_pair(
+    result: Path, metrics: dict[str, Any], rois: Path | None, out: Path, device: torch.device
+) -> list[dict]:
+    saved, layout = PairResult.load(result), Layout(**metrics["layout"])
+    check_inputs_unchanged(metrics)
+    images = {role: read_image(name, layout) for role, name in metrics["inputs"].items()}
+    change = PairChange(
+        *prepare_pair(**images, device=device, dark_vessels=metrics["settings"]["dark_vessels"]), saved.forward
+    )
+    rows = list(change.table(_regions(rois, saved.fixed, layout)))
+    write_rows(out / "volumes.csv", rows)
+    write_rows(out / "changes.csv", change.change_table(), ["change"])
+    write_image(out / "changes.nii.gz", change.changes)
+    (out / "changes.png").write_bytes(figures.png(measure_figures.gains_and_losses(change)))
+    return rows

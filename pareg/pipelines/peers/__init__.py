@@ -1,0 +1,1 @@
+"""Outside registration libraries behind plain functions, for the baselines of both jobs."""

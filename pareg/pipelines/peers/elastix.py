@@ -1,0 +1,103 @@
+"""Elastix, in 2D or 3D."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import itk
+import numpy as np
+import torch
+
+from pareg.core.deformation import Deformation
+from pareg.core.errors import InputError
+from pareg.core.grid import Grid
+from pareg.core.image import Volume
+from pareg.io.displacement import elastix_geometry
+from pareg.io.formats import reading
+
+ParameterMap = dict[str, Sequence[Any]]
+
+
+def load() -> None:
+    """ITK wraps its classes on first use, which takes over ten seconds."""
+    itk.ElastixRegistrationMethod, itk.TransformixFilter  # noqa: B018
+
+
+def _image(values: np.ndarray, grid: Grid) -> Any:
+    image = itk.image_from_array(values)
+    image.SetSpacing(grid.spacing[::-1].tolist())
+    image.SetOrigin(grid.affine[:-1, -1].tolist())
+    image.SetDirection(np.ascontiguousarray((grid.linear / grid.spacing)[:, ::-1]))
+    return image
+
+
+def rigid_then_spline(
+    knot_spacing: float, iterations: int, samples: int, bending: float, centred: bool, seed: int, ndim: int
+) -> list[ParameterMap]:
+    """Four levels each, on normalised correlation. If `centred`, the rigid stage starts from the centres of mass."""
+    shared: ParameterMap = {
+        "Metric": ["AdvancedNormalizedCorrelation"],
+        "NumberOfResolutions": [4],
+        "MaximumNumberOfIterations": [iterations],
+        "NumberOfSpatialSamples": [samples],
+        "ImageSampler": ["RandomSparseMask"],
+        "RandomSeed": [seed + 1],
+        "ErodeMask": ["false"],
+        "RequiredRatioOfValidSamples": [0.05],
+    }
+    rigid: ParameterMap = {
+        "AutomaticTransformInitialization": [str(centred).lower()],
+        "AutomaticTransformInitializationMethod": ["CenterOfGravity"],
+    }
+    spline: ParameterMap = {
+        "Metric": ["AdvancedNormalizedCorrelation", "TransformBendingEnergyPenalty"],
+        "Metric1Weight": [bending],
+        "FinalGridSpacingInPhysicalUnits": [knot_spacing] * ndim,
+        "GridSpacingSchedule": [6, 4, 2, 1],
+    }
+    stages = (("rigid", rigid), ("bspline", spline))
+    return [dict(itk.ParameterObject.GetDefaultParameterMap(name)) | shared | own for name, own in stages]
+
+
+def read_parameters(files: Sequence[Path]) -> list[ParameterMap]:
+    parameters = itk.ParameterObject.New()
+    for file in files:
+        with reading(file, "Elastix parameter"):
+            file.stat()
+            parameters.AddParameterFile(str(file))
+    return [dict(parameters.GetParameterMap(number)) for number in range(len(files))]
+
+
+def _parameter_object(maps: Sequence[ParameterMap]) -> Any:
+    parameters = itk.ParameterObject.New()
+    for own in maps:
+        parameters.AddParameterMap({key: [str(value) for value in values] for key, values in own.items()})
+    return parameters
+
+
+def register(
+    fixed: Volume, moving: Volume, mask: torch.Tensor, maps: Sequence[ParameterMap], nodes: Grid
+) -> Deformation:
+    """Run the stages in `maps`, sampling in the fixed `mask`, and tabulate the result at `nodes`."""
+    if not mask.any():
+        return Deformation.identity(fixed.grid)
+    itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(torch.get_num_threads())
+    images = [_image(volume.values.cpu().numpy(), volume.grid) for volume in (fixed, moving)]
+    with tempfile.TemporaryDirectory() as folder:  # both programs drop files
+        elastix = itk.ElastixRegistrationMethod.New(*images)
+        elastix.SetParameterObject(_parameter_object([{**own, "WriteResultImage": ["false"]} for own in maps]))
+        elastix.SetFixedMask(_image(mask.cpu().numpy().astype(np.uint8), fixed.grid))
+        elastix.SetOutputDirectory(folder)
+        elastix.SetLogToFile(True)
+        try:
+            elastix.UpdateLargestPossibleRegion()
+        except RuntimeError as error:  # only the log names the cause
+            log = Path(folder, "elastix.log").read_text("utf-8", "replace").splitlines()
+            causes = [line.strip() for line in log if "Description:" in line or line.startswith("ERROR")]
+            raise InputError(f"Elastix stopped: {(causes or str(error).splitlines())[0]}") from None
+        found = elastix.GetTransformParameterObject()
+        where = elastix_geometry(nodes)
+        stages = [dict(found.GetParameterMap(number)) | where for number in range(found.GetNumberOfParameterMaps())]
+        field = itk.transformix_deformation_field(images[1], _parameter_object(stages), output_directory=folder)
+    return Deformation(nodes, itk.array_from_image(field).astype(float))
