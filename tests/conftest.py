@@ -1,3 +1,7 @@
+import shutil
+import socket
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -101,3 +105,48 @@ def refused(command):
         return error
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _no_tracking_server(monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("needs Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    # Started for each use, or Playwright's event loop would keep running under other tests.
+    @contextmanager
+    def page():
+        with sync_playwright() as playwright:
+            quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+            opened = playwright.chromium.launch(executable_path=chromium, args=quiet)
+            yield opened.new_page(viewport={"width": 1700, "height": 700})
+            opened.close()
+
+    return page
+
+
+@pytest.fixture
+def logged_runs():
+    """The MLflow runs in a folder's store, by name, and a client for it."""
+
+    def read(folder):
+        from mlflow import MlflowClient
+
+        client = MlflowClient(f"sqlite:///{folder}/mlflow.db")
+        runs = client.search_runs([client.get_experiment_by_name("pareg").experiment_id])
+        assert len({run.info.run_name for run in runs}) == len(runs)
+        return {run.info.run_name: run for run in runs}, client
+
+    return read
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

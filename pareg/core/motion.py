@@ -74,20 +74,23 @@ class Lines:
     axis: int | None = None
     """The image axis along which a line runs: 0 if lines are columns, 1 if rows."""
     offsets: Tensor | None = None
-    """A field of one component, which moves lines 1, 3, 5... along themselves; or of two, which moves every pixel."""
+    """A field of one component, which moves lines 1, 3, 5... along themselves."""
     sweep: float | None = None
 
     def _odd(self, values: Tensor) -> Tensor:
         return values[..., 1::2] if self.axis == 0 else values[..., 1::2, :]
 
     def _offset_lookup(self, shape: Sequence[int]) -> Tensor:
-        assert self.offsets is not None
-        if self.offsets.shape[1] == 2:
-            return lookup(self.offsets, shape)
-        assert self.axis is not None
-        bases = [basis(*size, device=self.offsets.device) for size in zip(self.offsets.shape[2:], shape, strict=True)]
-        bases[1 - self.axis] = bases[1 - self.axis][1::2]
-        offsets = bases[0] @ (self.offsets[:, 0] @ bases[1].T)
+        """Into the image of the odd lines alone."""
+        assert self.offsets is not None and self.axis is not None
+        if self.offsets.shape[2:] == tuple(shape):
+            offsets = self._odd(self.offsets[:, 0])
+        else:
+            bases = [
+                basis(*size, device=self.offsets.device) for size in zip(self.offsets.shape[2:], shape, strict=True)
+            ]
+            bases[1 - self.axis] = bases[1 - self.axis][1::2]
+            offsets = bases[0] @ (self.offsets[:, 0] @ bases[1].T)
         index = _cached_identity(tuple(offsets.shape[1:]), offsets.device).expand(len(offsets), -1, -1, -1).clone()
         index[:, self.axis] += offsets
         return index
@@ -105,8 +108,6 @@ class Lines:
             return frames
         index = self._offset_lookup(frames.shape[2:])
         index = invert(index) if inverse else index
-        if self.offsets.shape[1] == 2:
-            return Resampler(frames, interpolation)(index, border=0)
         moved = Resampler(self._odd(frames), interpolation)(index, border=0)
         result = frames.to(moved.dtype, copy=True)
         self._odd(result).copy_(moved)
@@ -136,8 +137,6 @@ class Lines:
             if self.offsets is None:
                 return points
             shift = expand(self.offsets, shape)
-            if self.offsets.shape[1] == 2:
-                return _move_points(shift, points, to_raw)
             assert self.axis is not None
             along = torch.zeros_like(shift).repeat(1, 2, 1, 1)
             along[:, self.axis] = shift[:, 0]

@@ -92,18 +92,8 @@ class ParzenMutualInformationLoss(nn.Module):
 
 
 class SecondDerivativePenalty(nn.Module):
-    """The mean square of a (batch, 2, rows, columns) displacement's second differences (Hong 2024, Eqs. 4 to 9).
-
-    With `normalize`, displacements count in units of half the image, not in pixels.
-    """
-
-    def __init__(self, normalize: bool = False, stride: int = 1) -> None:
-        super().__init__()
-        self.normalize, self.stride = normalize, stride
+    """The mean square of a (batch, d, *image) displacement's second differences (Hong 2024, Eqs. 4 to 9)."""
 
     def forward(self, displacement: Tensor) -> Tensor:
-        if self.normalize:
-            displacement = torch.stack([displacement[:, i] * 2 / displacement.shape[2 + i] for i in (0, 1)], 1)
-        k = self.stride
-        across = displacement[..., 2 * k :] - 2 * displacement[..., k:-k] + displacement[..., : -2 * k]
-        return displacement.diff(n=2, dim=2).square().mean() + across.square().mean()
+        axes = range(2, displacement.ndim)
+        return torch.stack([displacement.diff(n=2, dim=axis).square().mean() for axis in axes]).sum()

@@ -24,11 +24,12 @@ class _Down(nn.Module):
 class AttentionUNet(nn.Module):
     """From (batch, 2, rows, columns), the fixed and the moving image, to (y, x) displacements in pixels.
 
-    There is one level for each of `channels`. The `fast` form stops decoding at a quarter of the input's size, and
-    starts from the images' difference times their slopes, of which a small displacement is a linear function.
+    There is one level for each of `channels`. With one of `outputs` it gives y alone, as line correction needs.
+    The `fast` form stops decoding at a quarter of the input's size, and starts from the images' difference times
+    their slopes, of which a small displacement is a linear function.
     """
 
-    def __init__(self, channels: Sequence[int] = (16, 32, 32, 32), fast: bool = False) -> None:
+    def __init__(self, channels: Sequence[int] = (16, 32, 32, 32), fast: bool = False, outputs: int = 2) -> None:
         super().__init__()
         self.fast, self.multiple = fast, 2 ** len(channels)
         widths = [6 if fast else 2, *channels]
@@ -36,18 +37,18 @@ class AttentionUNet(nn.Module):
         self.decoder = nn.ModuleList()
         width = channels[-1]
         for skip in widths[-2 : 1 if fast else None : -1]:
-            outputs = max(skip, channels[0])
-            self.decoder.append(nn.Sequential(nn.Conv2d(width + skip, outputs, 3, padding=1), nn.LeakyReLU(0.2)))
-            width = outputs
-        self.output = nn.Conv2d(width, 2, 3, padding=1)
+            wide = max(skip, channels[0])
+            self.decoder.append(nn.Sequential(nn.Conv2d(width + skip, wide, 3, padding=1), nn.LeakyReLU(0.2)))
+            width = wide
+        self.output = nn.Conv2d(width, outputs, 3, padding=1)
         nn.init.normal_(self.output.weight, std=1e-4)
-        self.output.bias = nn.Parameter(torch.zeros(2))
+        self.output.bias = nn.Parameter(torch.zeros(outputs))
 
     @classmethod
     def from_weights(cls, weights: Mapping[str, Tensor]) -> "AttentionUNet":
         """The network whose state dictionary this is."""
         kernels = [value for name, value in weights.items() if name.startswith("encoder") and "layers.0.weight" in name]
-        network = cls([len(kernel) for kernel in kernels], fast=kernels[0].shape[1] > 2)
+        network = cls([len(kernel) for kernel in kernels], kernels[0].shape[1] > 2, len(weights["output.bias"]))
         network.load_state_dict(weights)
         return network
 

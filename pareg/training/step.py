@@ -10,7 +10,11 @@ from pareg.core.sampling import warp
 
 
 class Warping:
-    """From a (batch, 2, rows, columns) pair to three channels: the warped moving image and its displacement."""
+    """From a (batch, 2, rows, columns) pair to the warped moving image, followed by its displacement's channels.
+
+    A displacement of one channel moves return columns along themselves and leaves forward ones alone: a free field
+    would match the interpolated forward lines by discarding the return lines.
+    """
 
     def __init__(self, inferer: Callable[[Tensor, nn.Module], Tensor]) -> None:
         self.inferer = inferer
@@ -19,7 +23,11 @@ class Warping:
         field = self.inferer(pair, network)
         with torch.autocast(pair.device.type, enabled=False):  # half precision cannot hold a fraction of a pixel
             displacement = expand(field, pair.shape[2:])
-            return torch.cat([warp(pair[:, 1:], displacement), displacement], 1)
+            applied = displacement
+            if field.shape[1] == 1:
+                returning = torch.arange(pair.shape[3], device=pair.device) % 2
+                applied = torch.cat([displacement * returning, torch.zeros_like(displacement)], 1)
+            return torch.cat([warp(pair[:, 1:], applied), displacement], 1)
 
 
 class RegistrationLoss(nn.Module):

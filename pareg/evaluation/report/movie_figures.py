@@ -73,9 +73,7 @@ def _mean_shifts(motion: Motion, shape: tuple[int, ...]) -> np.ndarray:
     shifts, lines = np.zeros((len(motion), 3)), motion.lines
     shifts[:, :2] = expand(motion.frames, shape, (8, 8)).mean((2, 3))
     if lines.offsets is not None:
-        along = lines.offsets[:, lines.axis if lines.offsets.shape[1] == 2 else 0, None]
-        # A dense field leaves every second line almost alone.
-        shifts[:, 2] = expand(along, shape, (8, 8)).mean((1, 2, 3)) * lines.offsets.shape[1]
+        shifts[:, 2] = expand(lines.offsets, shape, (8, 8)).mean((1, 2, 3))
     return shifts
 
 

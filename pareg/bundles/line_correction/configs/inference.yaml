@@ -32,6 +32,7 @@ preprocessing:
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
   channels: [16, 32, 32, 32, 32, 32]
+  outputs: 1
 inferer:
   _target_: pareg.pipelines.sequences.learned.DenseInferer
 solver:

@@ -35,6 +35,7 @@ preprocessing:
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
   channels: [16, 32, 32, 32, 32, 32]
+  outputs: 1
 inferer:
   _target_: pareg.pipelines.sequences.learned.DenseInferer
 loss:

@@ -76,7 +76,7 @@ class Method(SequenceMethod):
         moving = self.seen(frames.mT if axis else frames)  # the network knows lines as columns
         pair = torch.cat([interpolate_odd_lines(moving), moving], 1)
         field = self.part("inferer", DenseInferer)(pair, self.line_network.to(frames.device).eval())
-        return field.flip(1).mT.contiguous() if axis else field
+        return field.mT.contiguous() if axis else field
 
     def start(self, reference: Frames) -> TwoStageTracker:
         network = self.part("network", lambda: self.model and load_network(self.model, "frames", fast=False))

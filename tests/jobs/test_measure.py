@@ -1,0 +1,145 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+import roifile
+import torch
+from scipy import ndimage
+
+import pareg
+from pareg.core.image import Volume
+from pareg.evaluation.measure.diameters import STEP, full_width
+from pareg.evaluation.phantoms import Breast, Ear, Visit
+from pareg.evaluation.phantoms.breast import LIT_DEPTH, SIGMAS
+from pareg.evaluation.phantoms.ear import ARTERY_SO2, VEIN_WIDTH
+from pareg.io.formats import write_image
+from pareg.io.layout import read_image
+from pareg.io.rois import read_rois
+
+
+def rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def course(table, roi, quantity, column="value"):
+    return np.array([row[column] or "nan" for row in table if (row["roi"], row["quantity"]) == (roi, quantity)], float)
+
+
+def test_full_width_of_a_gaussian_and_of_no_vessel():
+    places = np.arange(-25, 25, STEP)
+    assert STEP * full_width(5 + 2 * 0.5 ** ((2 * (places - 1.3) / 9) ** 2)) == pytest.approx(9, rel=0.01)
+    assert np.isnan(full_width(places))
+
+
+def test_diameter_and_so2_follow_the_truth_in_every_frame(tmp_path):
+    movie = Ear(0).movie(30)
+    for name in ("frames", "so2"):
+        np.save(tmp_path / f"{name}.npy", getattr(movie, name))
+    pareg.stabilize(tmp_path / "frames.npy", tmp_path / "out", also=[tmp_path / "so2.npy"], spacing=0.005, report=False)
+    table = rows(pareg.measure(tmp_path / "out").folder / "measurements.csv")
+    for roi, width, so2 in (("vessel 1", VEIN_WIDTH, movie.vein_so2), ("vessel 2", movie.artery_width, ARTERY_SO2)):
+        assert np.abs(course(table, roi, "diameter_mm") / 0.005 / width - 1).max() < 0.03
+        assert np.abs(course(table, roi, "so2") - so2).max() < 0.01
+    assert not np.ptp(course(table, "vessel 2", "intensity", "unregistered")) < 2 * np.ptp(
+        course(table, "vessel 2", "intensity")
+    )
+
+
+def test_fiji_and_json_regions_agree(stabilized, tmp_path):
+    line = roifile.ImagejRoi(roitype=roifile.ROI_TYPE.LINE, name="=cut", x1=190, y1=38, x2=190, y2=78)
+    box = roifile.ImagejRoi(roitype=roifile.ROI_TYPE.RECT, name="box", left=180, top=98, right=200, bottom=104)
+    oval = roifile.ImagejRoi(roitype=roifile.ROI_TYPE.OVAL, name="oval", left=10, top=10, right=50, bottom=30)
+    roifile.roiwrite(tmp_path / "RoiSet.zip", [line, box])
+    oval.tofile(tmp_path / "oval.roi")
+    entries = [{"name": "=cut", "line": [[190, 38], [190, 78]]}, {"name": "box", "box": [[180, 98], [199, 103]]}]
+    (tmp_path / "rois.json").write_text(json.dumps(entries))
+    fiji, plain = (
+        pareg.measure(stabilized, tmp_path / name[:4], rois=tmp_path / name) for name in ("RoiSet.zip", "rois.json")
+    )
+    table = rows(fiji.folder / "measurements.csv")
+    assert table == rows(plain.folder / "measurements.csv")
+    assert np.isfinite(course(table, "'=cut", "diameter_mm")).all()
+    assert len(read_rois(tmp_path / "oval.roi")[0].pixels((99, 99))[0]) == pytest.approx(np.pi * 20 * 10, rel=0.02)
+
+
+def test_regions_outside_the_frames_are_refused(refused, stabilized, tmp_path):
+    (tmp_path / "rois.json").write_text('[{"name": "far", "box": [[900, 900], [950, 950]]}]')
+    assert "far holds no pixel" in refused(
+        "measure", stabilized, "--rois", tmp_path / "rois.json", "-o", tmp_path / "out"
+    )
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """A follow-up in a larger cup, where a vessel is gone, another is narrower, and the lesion has shrunk."""
+    folder, breast = tmp_path_factory.mktemp("study"), Breast(2)
+    shallow = [
+        n for n, vessel in enumerate(breast.vessels) if vessel.generation == 1 and vessel.points[:, 2].max() < 40
+    ]
+    first = Visit(missed=0, lesion_mm=14)
+    second = Visit.repositioned(3, missed=0, lesion_mm=14 * 0.7, shift_mm=(0, 0, 14), widths={shallow[0]: 0})
+    for name, visit in (("fixed", first), ("moving", second)):
+        write_image(folder / f"{name}.nii", breast.scan(visit))
+    result = pareg.register(folder / "fixed.nii", folder / "moving.nii", folder / "out", report=False)
+    return breast, second, shallow[0], result, pareg.measure(folder / "out")
+
+
+def test_a_removed_vessel_is_lost_and_tissue_that_left_the_light_is_not(study):
+    breast, visit, removed, _, measured = study
+    changes = read_image(measured.folder / "changes.nii.gz")
+    lost = Volume(torch.from_numpy(ndimage.binary_dilation(changes.values == 1)).float(), changes.grid)
+    assert lost.at(breast.vessels[removed].points).mean() > 0.5
+    everything = np.concatenate([vessel.points[::5] for vessel in breast.vessels])
+    left = everything[(breast.moved(everything, visit)[:, 2] > LIT_DEPTH) & (everything[:, 2] < LIT_DEPTH - 4)]
+    assert len(left) > 100
+    assert not lost.at(left).any()
+    assert [row["change"] for row in rows(measured.folder / "changes.csv")][0] == "lost"
+    assert (changes.values == 2).sum() < 0.3 * (changes.values == 1).sum()
+
+
+def test_a_shrinking_lesion_keeps_its_change(study):
+    breast, *_, result, _ = study
+
+    def diameter(image):
+        distance = np.linalg.norm(image.grid.points() - breast.lesion, axis=-1)
+        solid = ndimage.binary_opening(image.values > np.median(image.values[distance < 3]) / 2, iterations=2)
+        return (solid & (distance < 10)).sum() ** (1 / 3)
+
+    assert diameter(result.registered) / diameter(result.review.fixed.image) == pytest.approx(0.7, abs=0.05)
+
+
+def test_a_narrowing_vessel_keeps_its_change(tmp_path):
+    breast = Breast(2, 0.4, extent=0.4)
+    first, second = Visit(missed=0), Visit.repositioned(3, missed=0, widths={0: 0.7})
+    write_image(tmp_path / "fixed.nii", breast.scan(first))
+    write_image(tmp_path / "moving.nii", breast.scan(second))
+    result = pareg.register(tmp_path / "fixed.nii", tmp_path / "moving.nii", tmp_path / "out", report=False)
+    line = breast.vessels[0].points
+    tangents = np.gradient(line, axis=0)
+    sideways = np.cross(tangents, line - [92, 92, 96])
+    kept = (np.abs(line[:, :2] - 92) < 25).all(1)
+    profile = (
+        line[kept, None]
+        + np.arange(-4, 4, 0.05)[:, None] * (sideways / np.linalg.norm(sideways, axis=1, keepdims=True))[kept, None]
+    )
+    widths = [
+        0.05 * full_width(Volume(torch.from_numpy(image.values), image.grid).at(profile).mean(0))
+        for image in (result.review.fixed.image, result.registered)
+    ]
+    assert widths[0] == pytest.approx(2.355 * SIGMAS[0], rel=0.1)
+    assert widths[1] / widths[0] == pytest.approx(0.7, abs=0.05)
+
+
+def test_volumes_are_measured_in_each_scans_own_space(pair, tmp_path):
+    larger = pareg.Grid.regular(pair.fixed.grid.shape, 1.6 * 1.1)
+    write_image(tmp_path / "larger.nii", pareg.Image(pair.fixed.values, larger))
+    pareg.register(pair.files[0], tmp_path / "larger.nii", tmp_path / "out", report=False)
+    (tmp_path / "half.json").write_text('[{"name": "left", "box": [[0, 0, 0], [92, 184, 80]]}]')
+    whole, half = (
+        pareg.measure(tmp_path / "out", rois=rois, overwrite=True).summary for rois in (None, tmp_path / "half.json")
+    )
+    assert whole[0]["moving_volume_mm3"] / whole[0]["fixed_volume_mm3"] == pytest.approx(1.331, rel=0.08)
+    assert sum(row["fixed_volume_mm3"] for row in whole[1:]) == pytest.approx(whole[0]["fixed_volume_mm3"])
+    assert 0.2 < half[0]["fixed_volume_mm3"] / whole[0]["fixed_volume_mm3"] < 0.8
