@@ -52,8 +52,8 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
     sys.exit(2 if bad_input else 1)
 
 
-def check(*required: str) -> None:
-    """Refuse keys that nothing in the config refers to, and `required` keys that have no value."""
+def check() -> None:
+    """Refuse keys that nothing in the config refers to."""
     workflow = _running_workflow()
     if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
         sys.excepthook = _report
@@ -65,9 +65,13 @@ def check(*required: str) -> None:
     if unknown := [key for key in keys if key not in used]:
         known = ", ".join(key for key in config if key in used - ENTRY_POINTS)
         raise InputError(f"this config has no key {unknown[0]!r}; it has {known}")
-    if missing := [key for key in required if config[key] is None]:
-        raise InputError(f"give --{missing[0]}")
     parser.parse(reset=True)
+
+
+def require(*keys: str) -> None:
+    """Refuse to run while one of these keys has no value."""
+    if missing := [key for key in keys if _running_workflow().parser.config[key] is None]:
+        raise InputError(f"give --{missing[0]}")
 
 
 def parameters() -> dict[str, Any]:

@@ -17,6 +17,21 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def _guard_forks() -> None:
+    """A forked loader worker would wait forever for OpenCV's threads, which a fork leaves behind. Stop them first."""
+    before: list[int] = []
+
+    def stop() -> None:
+        before.append(cv2.getNumThreads())
+        cv2.setNumThreads(1)
+
+    os.register_at_fork(before=stop, after_in_parent=lambda: cv2.setNumThreads(before.pop()))
+
+
+if hasattr(os, "register_at_fork"):
+    _guard_forks()
+
+
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """`auto` is CUDA where there is one, else the CPU."""
     if name == "auto":

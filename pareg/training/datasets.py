@@ -126,8 +126,7 @@ class FramePairs(Dataset):
         if length is None:
             self.frames = self.frames[:: -(-len(self.frames) // MOST_TEST_PAIRS) | 1]
         self.drawn = self.frames
-        smallest = np.min([movie.reference.shape[1:] for movie, _ in self.frames], 0)
-        self.crop = None if crop is None else np.minimum(crop, smallest).tolist()
+        self.crop = crop and np.min([crop, *(movie.reference.shape[1:] for movie in movies.movies)], 0).tolist()
 
     def attach(self, engine: Engine) -> None:
         @engine.on(Events.EPOCH_STARTED)

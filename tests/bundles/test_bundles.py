@@ -231,10 +231,12 @@ def test_the_real_command_gives_one_line_for_a_mistyped_override(short, tmp_path
     [LINES / "train.yaml", FRAMES / "train.yaml", *(folder / "inference.yaml" for folder in (LINES, FRAMES, VOLUMES))],
 )
 def test_configs_have_the_required_properties(config):
-    assert (
-        ConfigWorkflow(str(config), workflow_type="train" if config.stem == "train" else "infer").check_properties()
-        == []
-    )
+    workflow = ConfigWorkflow(str(config), workflow_type="train" if config.stem == "train" else "infer")
+    workflow.initialize()
+    assert workflow.check_properties() == []
+    with pytest.raises(RuntimeError) as caught:
+        workflow.run()
+    assert str(root_cause(caught.value)).startswith("give --")
 
 
 @pytest.mark.parametrize("configs", [LINES, FRAMES, VOLUMES])

@@ -23,7 +23,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_tables_as_people_save_them(tmp_path, variant):
-    (tmp_path / "a.csv").write_text(VARIANTS[variant], newline="")
+    (tmp_path / "a.csv").write_text(VARIANTS[variant], "utf-8", newline="")
     np.testing.assert_array_equal(
         np.hstack(read_landmarks(tmp_path / "a.csv", GRID, GRID)), [[1.5, 2, 3, 4, 5, -6.25], [7, 8, 9, 10, 11, 12]]
     )

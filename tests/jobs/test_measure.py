@@ -124,10 +124,9 @@ def test_a_narrowing_vessel_keeps_its_change(tmp_path):
         line[kept, None]
         + np.arange(-4, 4, 0.05)[:, None] * (sideways / np.linalg.norm(sideways, axis=1, keepdims=True))[kept, None]
     )
-    widths = [
-        0.05 * full_width(Volume(torch.from_numpy(image.values), image.grid).at(profile).mean(0))
-        for image in (result.review.fixed.image, result.registered)
-    ]
+    index = np.moveaxis(breast.grid.to_index(profile), -1, 0)
+    images = result.review.fixed.image, result.registered
+    widths = [0.05 * full_width(np.median(ndimage.map_coordinates(image.values, index), 0)) for image in images]
     assert widths[0] == pytest.approx(2.355 * SIGMAS[0], rel=0.1)
     assert widths[1] / widths[0] == pytest.approx(0.7, abs=0.05)
 

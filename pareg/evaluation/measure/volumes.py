@@ -97,9 +97,9 @@ class PairChange:
         typical = [own[both].median() if both.any() else torch.nan for own in contrast]
         result = np.zeros(grid.shape, np.uint8)
         for code, own, other in ((LOST, 0, 1), (GAINED, 1, 0)):
-            nearby = dilate(vessels[other] > VESSEL_LEVEL / 2, [1] * grid.ndim)
+            nearby = dilate(vessels[other] > VESSEL_LEVEL, [1] * grid.ndim)
             # Fainter is not gone: light and wavelength change a vessel's brightness severalfold.
-            absent = contrast[other] / typical[other] < 0.25 * contrast[own] / typical[own]
+            absent = contrast[other] / typical[other] < 0.4 * contrast[own] / typical[own]
             index = ((vessels[own] > 1.25 * VESSEL_LEVEL) & absent & ~nearby).nonzero().cpu().numpy()
             mask = np.zeros(grid.shape, bool)
             mask[tuple(index[self.shared(grid.to_points(index))].T)] = True

@@ -23,6 +23,7 @@ comparison:
   overwrite: "@overwrite"
 
 initialize:
-  - $guard.check("stack")
+  - $guard.check()
 run:
+  - $guard.require("stack")
   - $parts.summarise([@comparison(**@options)], "compare", @output_dir)

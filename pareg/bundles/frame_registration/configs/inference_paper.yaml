@@ -18,6 +18,4 @@ network_def:
 inferer:
   _target_: pareg.pipelines.sequences.learned.DenseInferer
 solver::parts_for: unet-paper
-
-initialize:
-  - $guard.check("stack", "model")
+run::0: $guard.require("stack", "model")

@@ -47,7 +47,7 @@ pairing: any
 line_method: spline
 movies:
   _target_: pareg.training.PreparedMovies
-  stacks: $parts.located(@dataset_dir, @stacks)
+  stacks: $parts.located(@dataset_dir, @stacks or [])
   preprocessing: "@preprocessing"
   pairing: "@pairing"
   lines: "@lines"
@@ -135,7 +135,8 @@ validate:
     decollate: false
 
 initialize:
-  - $guard.check("stacks")
+  - $guard.check()
   - $torch.manual_seed(@seed)
 run:
+  - $guard.require("stacks")
   - $@train::trainer.run()

@@ -55,7 +55,8 @@ evaluator:
   options: $dict(method=@solver, lines=@lines, lines_only=True, device=@device, seed=@seed, report=@report, track=@track, overwrite=@overwrite, **@options)
 
 initialize:
-  - $guard.check("stack")
+  - $guard.check()
 run:
+  - $guard.require("stack")
   - $@evaluator.run()
   - $parts.summarise(@evaluator.results, "stabilize", @output_dir)

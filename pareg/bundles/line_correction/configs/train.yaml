@@ -47,7 +47,7 @@ loss:
   weight: 0.01  # lambda
 movies:
   _target_: pareg.training.PreparedMovies
-  stacks: $parts.located(@dataset_dir, @stacks)
+  stacks: $parts.located(@dataset_dir, @stacks or [])
   preprocessing: "@preprocessing"
   pairing: lines
   lines: "@lines"
@@ -134,7 +134,8 @@ validate:
     decollate: false
 
 initialize:
-  - $guard.check("stacks")
+  - $guard.check()
   - $torch.manual_seed(@seed)
 run:
+  - $guard.require("stacks")
   - $@train::trainer.run()

@@ -24,6 +24,7 @@ comparison:
   overwrite: "@overwrite"
 
 initialize:
-  - $guard.check("fixed", "moving")
+  - $guard.check()
 run:
+  - $guard.require("fixed", "moving")
   - $parts.summarise([@comparison(**@options)], "compare", @output_dir)

@@ -110,7 +110,8 @@ evaluator:
   options: $dict(method=@solver, device=@device, seed=@seed, report=@report, track=@track, overwrite=@overwrite, **@options)
 
 initialize:
-  - $guard.check("fixed", "moving")
+  - $guard.check()
 run:
+  - $guard.require("fixed", "moving")
   - $@evaluator.run()
   - $parts.summarise(@evaluator.results, "register", @output_dir)
