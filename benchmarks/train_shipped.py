@@ -15,7 +15,7 @@ from pareg.evaluation.phantoms import Ear
 
 SCHEDULES = {
     "frames": {"epochs": 30, "steps": 150, "batch_size": 24, "learning_rate": 0.002},
-    "lines": {"epochs": 20, "steps": 150, "batch_size": 8, "crop": [256, 256], "last_rate_share": 0.02},
+    "lines": {"epochs": 5, "steps": 400, "batch_size": 2, "crop": [128, 128], "last_rate_share": 0.02},
 }
 
 
@@ -41,7 +41,7 @@ if __name__ == "__main__":
     parser.add_argument("model", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        stacks = write_movies(Path(scratch), 100 if arguments.role == "frames" else 30)
+        stacks = write_movies(Path(scratch), 100 if arguments.role == "frames" else 16)
         configs = RECIPES["unet" if arguments.role == "frames" else "unet-paper"][arguments.role]
         fixed = {"stacks": stacks, "lines": "columns", "model": None, "track": False, "output_dir": scratch}
         losses, _ = run_training(configs, **fixed, **SCHEDULES[arguments.role])

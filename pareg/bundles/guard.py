@@ -15,7 +15,7 @@ SECTIONS = ("train", "validate")
 WORDS = {"true": True, "false": False, "null": None}
 
 
-def _running_workflow() -> ConfigWorkflow:
+def _running_workflow() -> Any:
     """A config cannot refer to its own workflow, and plain `monai.bundle run` takes no other, so ask the call stack."""
     frame = inspect.currentframe()
     while frame is not None and not isinstance(frame.f_locals.get("self"), ConfigWorkflow):

@@ -77,7 +77,7 @@ def train(
     record: dict[str, Any] = {"method": method, "losses": {}, "versions": versions()}
 
     with staged_file(Path(out), [*map(path_of, files), path_of(model)], overwrite) as target:
-        networks = {}
+        networks: dict[str, Any] = {}
         for role, configs in RECIPES[method].items():
             if role == "lines" and lines == "none":
                 continue

@@ -57,7 +57,7 @@ class Deformation:
 
     @cached_property
     def _field(self) -> torch.Tensor:
-        return torch.from_numpy(np.require(self.displacement, float, "CW")).movedim(-1, 0)[None]
+        return torch.from_numpy(np.require(self.displacement, float, ["C", "W"])).movedim(-1, 0)[None]
 
     def to_moving(self, points: np.ndarray) -> np.ndarray:
         """Where (..., d) fixed points lie in the moving image."""

@@ -48,7 +48,7 @@ def median(values: Tensor, ndim: int, radius: int = 1) -> Tensor:
     shape = values.shape[-ndim:]
     padded = functional.pad(values.reshape(-1, 1, *shape), (radius,) * 2 * ndim, mode="replicate")
     shifts = product(*[[slice(k, k + n) for k in range(2 * radius + 1)] for n in shape])
-    neighbours = [padded[(..., *shift)] for shift in shifts]
+    neighbours = [padded[(slice(None), slice(None), *shift)] for shift in shifts]
     # Each pass bubbles the largest value out: whole-image minima and maxima beat sorting per voxel.
     for _ in range(len(neighbours) // 2):
         largest, rest = neighbours[0], []
@@ -70,8 +70,8 @@ def scattered(values: Tensor, count: int = SAMPLE_SIZE) -> Tensor:
 
 def normalise(values: Tensor, lower: float = 1.0, upper: float = 99.0) -> Tensor:
     """Clip to two percentiles and scale to [0, 1]. NaN becomes 0; very sparse images scale by their peak."""
-    sample = scattered(values.float(), 1_000_000)
-    sample = sample[sample.isfinite()].cpu().numpy()
+    sample = scattered(values.detach().float(), 1_000_000).cpu().numpy()
+    sample = sample[np.isfinite(sample)]
     if not len(sample):
         return torch.zeros_like(values, dtype=torch.float32)
     low, high = np.percentile(sample, [lower, upper]).tolist()

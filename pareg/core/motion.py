@@ -128,9 +128,10 @@ class Lines:
             if self.sweep is None or self.axis is None:
                 return points
             table = sweep_lookup(shape[self.axis], self.sweep)
-            ends = (np.arange(len(table)), table)[:: 1 if to_raw else -1]
+            even = np.arange(len(table), dtype=float)
+            old, new = (even, table) if to_raw else (table, even)
             points = points.clone()
-            points[0, self.axis] = torch.from_numpy(np.interp(points[0, self.axis].numpy(), *ends))
+            points[0, self.axis] = torch.from_numpy(np.interp(points[0, self.axis].numpy(), old, new))
             return points
 
         def shifted(points: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ _REMAP_LIMIT = 2**15 - 1
 
 def to_tensor(values: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
     """Share an array's memory where torch can; copy it where it is strided, read-only or byte-swapped."""
-    return torch.from_numpy(np.require(values, values.dtype.newbyteorder("="), "CW")).to(device)
+    return torch.from_numpy(np.require(values, values.dtype.newbyteorder("="), ["C", "W"])).to(device)
 
 
 def identity_index(shape: tuple[int, ...], device: torch.device | str = "cpu") -> Tensor:

@@ -48,7 +48,9 @@ class Band:
         if key not in self._tensors:
             blocks = [(slice(None), slice(None), self.dense())] if whole else self._blocks
             with torch.inference_mode(False):  # training may use them later
-                self._tensors[key] = [(*place, torch.from_numpy(block).to(*key[:2])) for *place, block in blocks]
+                self._tensors[key] = [
+                    (rows, columns, torch.from_numpy(block).to(values)) for rows, columns, block in blocks
+                ]
         return self._tensors[key]
 
     def __call__(self, values: Tensor, axis: int) -> Tensor:

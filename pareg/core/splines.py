@@ -37,7 +37,7 @@ def refinement(coarse: int, fine: int, length: int) -> Tensor:
     samples = 4 * fine
     matrices = [spline_band(knots, length, samples).dense() for knots in (fine, coarse)]
     with torch.inference_mode(False):
-        return torch.from_numpy(np.linalg.lstsq(*matrices)[0]).float()
+        return torch.from_numpy(np.linalg.lstsq(matrices[0], matrices[1])[0]).float()
 
 
 def roughness(knots: int, order: int) -> Tensor:

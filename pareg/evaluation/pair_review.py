@@ -70,8 +70,8 @@ class Overlay:
         return np.linalg.norm(self.deformation.to_moving(landmarks[0]) - landmarks[1], axis=1)
 
     def scores(self, landmarks: tuple[np.ndarray, np.ndarray] | None) -> dict[str, float | None]:
-        images = (_one_channel(image, self.fixed.device) for image in (self.fixed.image, self.image))
-        scores = similarity(*images, mask=self.shared)
+        fixed, moved = (_one_channel(image, self.fixed.device) for image in (self.fixed.image, self.image))
+        scores = similarity(fixed, moved, self.shared)
         scores["dsc"] = dice(self.fixed.vessel_mask, self.vessels.values > VESSEL_LEVEL, self.shared_work.values > 0)
         return scores | (target_errors(self.distances(landmarks)) if landmarks else {})
 

@@ -10,7 +10,7 @@ LAYERS_MM = (0.0, 20.0, 40.0)
 
 
 class Tissue:
-    """The convex hull of what is bright in a scan. Its faces that signal covers are skin; across the rest, light ends."""
+    """The convex hull of what is bright in a scan. Faces that signal covers are skin; at the rest, light ends."""
 
     def __init__(self, scan: Scan) -> None:
         self.scan, grid = scan, scan.image.grid
@@ -49,10 +49,10 @@ class Tissue:
     def lit(self, points: np.ndarray) -> np.ndarray:
         """Which (n, d) points lie in the tissue, and clear of where its light fades."""
         step = self.scan.step
-        return (self._below(self.faces, points) > -2 * step) & (self._below(self.open, points) > 3 * step)
+        return (self._below(self.faces, points) > -2 * step) & (self._below(self.open, points) > 8 * step)
 
     def layers(self) -> tuple[float, ...]:
-        """The depths at which layers begin: 0, 2 and 4 cm in a breast, thirds of the vessels' depth in a smaller scan."""
+        """Where layers begin: at 0, 2 and 4 cm in a breast, at thirds of the vessels' depth in a smaller scan."""
         grid, points = self.scan.image.grid, self.scan.vessel_points
         if grid.ndim == 2 or not len(points):
             return (0.0,)

@@ -20,7 +20,8 @@ def read_manifest(path: Path) -> dict[str, dict[str, str]]:
     form = next(form for form in FORMS if all(map(table.has, form)))
     columns = {name: table.texts(name) for name in (*form, *OPTIONAL) if table.has(name)}
     cases: dict[str, dict[str, str]] = {}
-    taken, baselines = set(RESERVED), {}
+    baselines: dict[str, str] = {}
+    taken = set(RESERVED)
     for number, line in enumerate(table.lines):
         row = {name: texts[number] for name, texts in columns.items() if texts[number]}
         if missing := [name for name in form if name not in row]:

@@ -84,7 +84,6 @@ class MotionFile:
                 torch.from_numpy(self._file[name][start:stop]) if name in self._file else None
                 for name in ("lines", "frames")
             )
-        axis, sweep = (
-            kind(notes[name]) if name in notes else None for name, kind in (("line_axis", int), ("sweep", float))
-        )
+        axis = int(notes["line_axis"]) if "line_axis" in notes else None
+        sweep = float(notes["sweep"]) if "sweep" in notes else None
         return Motion(Lines(axis, offsets, sweep), torch.zeros(count, 2, 4, 4) if frames is None else frames)

@@ -24,6 +24,7 @@ def open_source(path: Path) -> Source:
     assert isinstance(stored, nibabel.arrayproxy.ArrayProxy)
     length_unit, time_unit = header.get_xyzt_units()
     ndim, shape, zooms = min(len(image.shape), 3), image.shape[::-1], header.get_zooms()
+    affine: np.ndarray | None
     if header["sform_code"] or header["qform_code"]:
         kept = [*range(ndim), 3]
         affine = _flip_ras(np.asarray(image.affine)[np.ix_(kept, kept)])

@@ -68,7 +68,7 @@ def read_boxes(path: Path, ndim: int) -> dict[str, np.ndarray]:
     """A pair's regions: by name, the (2, d) lowest and highest corner."""
     with reading(path, "ROI"):
         entries = _entries(path)
-        if any(np.shape(entry.get("box")) != (2, ndim) for entry in entries):
+        if any(np.shape(entry.get("box", ())) != (2, ndim) for entry in entries):
             raise InputError(f"each region of a pair needs a box of two {ndim}D corners")
         names = _distinct([entry.get("name") for entry in entries])
         return {name: np.sort(np.array(entry["box"], float), 0) for name, entry in zip(names, entries, strict=True)}

@@ -82,7 +82,7 @@ def open_source(path: Path) -> Source:
         values = opened[0].asarray(keys.ravel().tolist(), series=None if appended else 0)
         if keys.size == 0 or keys.max() + 1 == np.prod(shape[:outer]):
             opened.pop().close()
-        return values.reshape(*keys.shape, *shape[outer:])[(..., *index[outer:])]
+        return values.reshape(*keys.shape, *shape[outer:])[(slice(None),) * outer + index[outer:]]
 
     read = read_pages if offset is None else mapped(path, shape, stored, offset, path.stat().st_size)
     unlabelled = [axis for axis in axes if axis not in "TZCYXS"]

@@ -5,7 +5,7 @@ import json
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -74,7 +74,7 @@ def run_case(case: Case, neighbours: Mapping[str, int]) -> None:
     threads = case.arguments.get("threads") or max(available_cores() // neighbours.get(get_worker().ip, 1), 1)
     case.note(earlier=stamp(case.out / METRICS), error=None, final=False, logged=False)
     try:
-        job = pareg.stabilize if "stack" in case.arguments else pareg.register
+        job: Callable[..., Any] = pareg.stabilize if "stack" in case.arguments else pareg.register
         job(out=case.out, **case.arguments | {"threads": threads})
     except Exception as error:
         # Bad input stays bad until it changes; anything else, and an output in the way, is worth another try.

@@ -101,8 +101,8 @@ def measure_movie(result: Path, metrics: dict[str, Any], rois: Path | None, out:
         for n in range(len(main))
     )
     write_table(out / "measurements.csv", header, rows)
-    axis = (times, "time (s)") if main.interval_s else (np.arange(len(main)), "frame")
-    (out / "measurements.png").write_bytes(figures.png(measure_figures.courses(*axis, series)))
+    places_in_time, time_name = (times, "time (s)") if main.interval_s else (np.arange(len(main)), "frame")
+    (out / "measurements.png").write_bytes(figures.png(measure_figures.courses(places_in_time, time_name, series)))
     (out / "rois.png").write_bytes(figures.png(measure_figures.places(mean, main.grid, places)))
     return [
         {"roi": name, "quantity": quantity, "first": float(values[good[0]]), "last": float(values[good[-1]])}

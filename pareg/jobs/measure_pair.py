@@ -27,15 +27,15 @@ def _lookup(mask: np.ndarray, grid: Grid) -> Selector:
     return select
 
 
+def _within(box: np.ndarray) -> Selector:
+    return lambda points: ((points >= box[0]) & (points <= box[1])).all(1)
+
+
 def _regions(path: Path | None, fixed: Grid, layout: Layout) -> dict[str, Selector]:
     if path is None:
         return {"all": lambda points: np.ones(len(points), bool)}
     if path.suffix.lower() == ".json":
-        boxes = read_boxes(path, fixed.ndim)
-        return {
-            name: lambda points, box=box: ((points >= box[0]) & (points <= box[1])).all(1)
-            for name, box in boxes.items()
-        }  # type: ignore[misc]
+        return {name: _within(box) for name, box in read_boxes(path, fixed.ndim).items()}
     if path.suffix.lower() in ROI_SUFFIXES:
         if fixed.ndim == 3:
             raise InputError(f"{path}: Fiji's regions are flat; for volumes give a label map or JSON boxes")
@@ -58,7 +58,7 @@ def measure_pair(
 ) -> list[dict]:
     saved, layout = PairResult.load(result), Layout(**metrics["layout"])
     check_inputs_unchanged(metrics)
-    images = {role: read_image(name, layout) for role, name in metrics["inputs"].items()}
+    images: dict[str, Any] = {role: read_image(name, layout) for role, name in metrics["inputs"].items()}
     change = PairChange(
         *prepare_pair(**images, device=device, dark_vessels=metrics["settings"]["dark_vessels"]), saved.forward
     )

@@ -29,7 +29,7 @@ def versions() -> dict[str, str]:
 
 def input_name(data: ImageLike) -> str | None:
     """An input's absolute path, with its variable if it has one; None for an array."""
-    return None if path_of(data) is None else str(Path(data).absolute())
+    return None if path_of(data) is None else str(Path(str(data)).absolute())
 
 
 def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:

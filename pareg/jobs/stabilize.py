@@ -130,10 +130,11 @@ def conclude(
 ) -> dict[str, Any]:
     """Judge a finished movie, and write the metrics beside it. `stacks`, `inputs` and `names` begin with its own."""
     reviewing, raw = time.perf_counter(), stacks[0]
-    frames = {
-        stage: lambda number, own=own: stabilizer.structural(own.read(number, number + 1))[0, 0].cpu()
-        for stage, own in (("before", raw), ("after", corrected))
-    }
+
+    def reader(stack: Stack) -> Callable[[int], torch.Tensor]:
+        return lambda number: stabilizer.structural(stack.read(number, number + 1))[0, 0].cpu()
+
+    frames = {"before": reader(raw), "after": reader(corrected)}
     review = MovieReview(
         frames, log.read, log.quality, log.bad, reference, stabilizer.line_axis, raw.grid, raw.interval_s, landmarks
     )

@@ -1,6 +1,7 @@
 """The sine-activated coordinate network of De Santi 2024."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +47,7 @@ class Siren(nn.Module):
             nn.init.zeros_(self.output.weight)
 
     def _sines(self, coordinates: Tensor) -> Tensor:
-        for layer in self.hidden:
+        for layer in cast(list[nn.Linear], self.hidden):
             phases = nn.functional.linear(coordinates, self.omega * layer.weight, self.omega * layer.bias)
             coordinates = phases.sin() if phases.requires_grad else phases.sin_()
         return coordinates

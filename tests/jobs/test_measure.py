@@ -95,7 +95,7 @@ def test_a_removed_vessel_is_lost_and_tissue_that_left_the_light_is_not(study):
     left = everything[(breast.moved(everything, visit)[:, 2] > LIT_DEPTH) & (everything[:, 2] < LIT_DEPTH - 4)]
     assert len(left) > 100
     assert not lost.at(left).any()
-    assert [row["change"] for row in rows(measured.folder / "changes.csv")][0] == "lost"
+    assert rows(measured.folder / "changes.csv")[0]["change"] == "lost"
     assert (changes.values == 2).sum() < 0.3 * (changes.values == 1).sum()
 
 
@@ -112,7 +112,8 @@ def test_a_shrinking_lesion_keeps_its_change(study):
 
 def test_a_narrowing_vessel_keeps_its_change(tmp_path):
     breast = Breast(2, 0.4, extent=0.4)
-    first, second = Visit(missed=0), Visit.repositioned(3, missed=0, widths={0: 0.7})
+    # Little squeezing: any warp, the true one too, widens a vessel by as much as the tissue around it was compressed.
+    first, second = Visit(missed=0), Visit.repositioned(3, missed=0, squeeze_mm=0.3, widths={0: 0.7})
     write_image(tmp_path / "fixed.nii", breast.scan(first))
     write_image(tmp_path / "moving.nii", breast.scan(second))
     result = pareg.register(tmp_path / "fixed.nii", tmp_path / "moving.nii", tmp_path / "out", report=False)

@@ -80,7 +80,7 @@ class Caliper:
 
 
 def main_vessels(image: np.ndarray) -> list[Section | Region]:
-    """Sections across the widest straight, lone stretches of vessel in a mean image, and a region in the core of each."""
+    """Sections across the widest straight, lone stretches of vessel in a mean image, and a region inside each."""
     known = np.isfinite(image)
     smooth = ndimage.gaussian_filter(np.where(known, image, np.nanmin(image, initial=np.inf)), 1.0)
     if not known.any() or not np.ptp(smooth):

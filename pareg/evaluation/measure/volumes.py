@@ -45,7 +45,7 @@ def vessel_voxels(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
 
 
 class PairChange:
-    """Each scan is measured on its own voxels, since a warp changes volumes; the deformation only says where they are."""
+    """Each scan is measured on its own voxels, since a warp changes volumes; the deformation only places them."""
 
     def __init__(self, fixed: Scan, moving: Scan, deformation: Deformation) -> None:
         self.fixed, self.moving, self.deformation = fixed, moving, deformation

@@ -110,7 +110,7 @@ class Ear:
             1 + (constriction - 1) * (0.5 - 0.5 * np.cos(np.pi * ((progress - 0.2) / 0.55).clip(0, 1)))
         )
         vein_so2 = 0.6 + 0.2 * np.sin(np.pi * progress) ** 2
-        lags, shading, drift = np.linspace(*np.broadcast_to(lag, 2), frames), smooth(260, 1)[0], np.zeros(2)
+        lags, shading, drift = np.interp(progress, [0, 1], np.broadcast_to(lag, 2)), smooth(260, 1)[0], np.zeros(2)
         movie = EarMovie(
             np.empty((frames, rows, columns), np.uint16),
             np.empty((frames, rows, columns), np.float32),

@@ -1,6 +1,6 @@
 """Shared pieces of every picture: display scaling, two-colour overlays, scale bars."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 
 import numpy as np
@@ -18,9 +18,9 @@ def displayed(values: np.ndarray, like: np.ndarray | None = None, floor: float =
     return ((np.nan_to_num(values) - low) / (max(high - low, floor) or 1)).clip(0, 1) ** 0.7
 
 
-def green_magenta(green: np.ndarray, magenta: np.ndarray, floor: float = 0.0) -> np.ndarray:
-    """Two images as one; where they agree it is grey."""
-    first, second = displayed(green, floor=floor), displayed(magenta, floor=floor)
+def green_magenta(pair: Iterable[np.ndarray], floor: float = 0.0) -> np.ndarray:
+    """Two images as one, the first green and the second magenta; where they agree it is grey."""
+    first, second = (displayed(image, floor=floor) for image in pair)
     return np.stack([second, first, second], -1)
 
 
@@ -39,7 +39,7 @@ def scale_bar(width: float, unit: str) -> tuple[float, str]:
     return length, f"{length:g} {'px' if unit == 'voxel' else unit}"
 
 
-def show(axes: Axes, image: np.ndarray, size: Sequence[float], unit: str, title: str, **style: object) -> AxesImage:
+def show(axes: Axes, image: np.ndarray, size: np.ndarray, unit: str, title: str, **style: object) -> AxesImage:
     """An image that is `size` (height, width) in `unit`, with a title and a scale bar."""
     height, width = size
     drawn = axes.imshow(image, extent=(0, width, height, 0), interpolation="auto", **{"cmap": "gray", **style})  # type: ignore[arg-type]

@@ -25,7 +25,7 @@ def overlays(review: MovieReview) -> Figure:
     figure, axes = _stages(review)
     other = int(review.scored[-1]) if len(review.scored) else review.first
     for panel, stage in zip(axes, STAGES, strict=True):
-        image = green_magenta(*(review.frame[stage](number).numpy() for number in (review.first, other)))
+        image = green_magenta(review.frame[stage](number).numpy() for number in (review.first, other))
         show(panel, image, review.grid.extent, review.grid.unit, f"{stage}: frames {review.first} and {other}")
     return figure
 

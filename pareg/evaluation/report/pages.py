@@ -103,7 +103,7 @@ def comparison_page(
     verdict = max((row.get("verdict", "ok") for row in rows), key=["ok", "doubtful", "failed"].index)
     reasons = [f"{name}: {reason}" for name, metrics in results.items() for reason in metrics["reasons"]]
     reasons += [f"{row['method']}: {row['error']}" for row in rows if row.get("error")]
-    first = next(iter(results.values()), {"inputs": {}, "unit": None})
+    first: dict[str, Any] = next(iter(results.values()), {"inputs": {}, "unit": None})
     titles = [f"tre ({first['unit']})" if key == "tre" else key for key in columns]
     return _render(
         title="Comparison",

@@ -1,6 +1,7 @@
 """Pictures of a registered pair."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ def overlays(review: PairReview) -> Figure:
         for row, (axis, name, size) in enumerate(planes):
             show(
                 axes[row, column],
-                green_magenta(*(project(image, axis) for image in images)),
+                green_magenta(project(image, axis) for image in images),
                 size,
                 grid.unit,
                 stage + name,
@@ -64,7 +65,7 @@ def depth_layers(review: PairReview) -> Figure:
     floor = 0.1 * float(np.percentile(project(images[0], axis), 99.7))  # or an empty layer would show its noise
     for panel, start in zip(axes[0], layers, strict=False):
         below = (depth >= start).float()
-        image = green_magenta(*(project(image * below, axis) for image in images), floor=floor)
+        image = green_magenta((project(image * below, axis) for image in images), floor=floor)
         show(panel, image, size, grid.unit, f"deeper than {start:g} {grid.unit}")
     return figure
 
@@ -82,7 +83,7 @@ def maps(review: PairReview) -> Figure:
     )
     shown = weight > 0.05 * weight.max()
     points, (axis, _, size) = grid.points()[shown], next(views(grid))
-    layers = (
+    layers: tuple[tuple[np.ndarray, str, str, dict[str, Any]], ...] = (
         (
             np.linalg.norm(deformation.to_moving(points) - points, axis=1),
             "displacement",

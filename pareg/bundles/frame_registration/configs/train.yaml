@@ -92,7 +92,7 @@ train:
   handlers:
     - _target_: ValidationHandler
       validator: "@validate::evaluator"
-      interval: 1
+      interval: $1  # the checkpoints need a loss for every epoch
     - _target_: LrScheduleHandler
       lr_scheduler: "@scheduler"
       print_lr: false
@@ -120,17 +120,18 @@ validate:
   dataset:
     _target_: pareg.training.FramePairs
     movies: "@movies"
+  key_metric:
+    val_loss:
+      _target_: ignite.metrics.Loss
+      loss_fn: "@loss"
+      output_transform: "$lambda output: (output['pred'], output['label'])"
   evaluator:
     _target_: SupervisedEvaluator
     device: "@place"
     val_data_loader: $torch.utils.data.DataLoader(@validate::dataset)
     network: "@network"
     inferer: $@train::inferer
-    key_val_metric:
-      val_loss:
-        _target_: ignite.metrics.Loss
-        loss_fn: "@loss"
-        output_transform: "$lambda output: (output['pred'], output['label'])"
+    key_val_metric: "@validate::key_metric"
     metric_cmp_fn: "$lambda new, best: new < best"
     decollate: false
 

@@ -38,9 +38,9 @@ def finest_intensity(scan: Scan) -> Volume:
 class Method(NetworkMethod):
     """Pose search, then a sine-activated coordinate network, coarse to fine."""
 
-    max_rotation: float = Field(36.0, ge=0, le=180)
+    max_rotation: float = Field(default=36.0, ge=0, le=180)
     """The largest turn between the scans that the pose search tries, in degrees."""
-    width: int = Field(512, ge=8, le=4096)
+    width: int = Field(default=512, ge=8, le=4096)
     """Units in a hidden layer."""
     omega: PositiveFloat = 24.0
     """The sines' highest wavenumber, in radians per half of the image's longest side."""

@@ -47,11 +47,11 @@ def paper_level(features: Any, sigma: float, steps: int, patches: int = 200, pen
 class Method(NetworkMethod):
     """The published network, schedule and penalty. It takes hours on a CPU."""
 
-    max_rotation: float | None = Field(None, ge=0, le=180)
+    max_rotation: float | None = Field(default=None, ge=0, le=180)
     """Start from the pose search, with turns up to this many degrees; the paper starts from the identity."""
-    width: int = Field(300, ge=8, le=4096)
+    width: int = Field(default=300, ge=8, le=4096)
     """Units in a hidden layer."""
-    depth: int = Field(6, ge=1, le=16)
+    depth: int = Field(default=6, ge=1, le=16)
     """Hidden layers."""
     omega: PositiveFloat = 30.0
     """The sines' angular frequency."""
@@ -83,7 +83,9 @@ class Method(NetworkMethod):
 
     def centres(self, fixed: Scan) -> np.ndarray:
         """The paper's vessel mask, with the scan's depth map if it has one, and inside its mask, such as the cup."""
-        index = depth_adaptive_mask(fixed.full.values.clamp_min(0), fixed.depth and fixed.depth.values).nonzero()
+        index = depth_adaptive_mask(
+            fixed.full.values.clamp_min(0), fixed.depth.values if fixed.depth else None
+        ).nonzero()
         points = fixed.image.grid.to_points(index[:: len(index) // MOST_CENTRES + 1].cpu().numpy())
         return points[fixed.allows(points)]
 

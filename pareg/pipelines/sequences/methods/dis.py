@@ -23,6 +23,6 @@ class Method(Baseline):
         return eight_bit(reference)
 
     def field(self, reference: np.ndarray, frame: Frames) -> Tensor:
-        search = cv2.DISOpticalFlow_create(getattr(cv2, f"DISOPTICAL_FLOW_PRESET_{self.preset.upper()}"))
+        search = cv2.DISOpticalFlow.create(getattr(cv2, f"DISOPTICAL_FLOW_PRESET_{self.preset.upper()}"))
         flow = search.calc(reference, eight_bit(frame), None)
         return torch.from_numpy(np.stack([flow[..., 1], flow[..., 0]]))

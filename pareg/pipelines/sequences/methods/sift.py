@@ -19,13 +19,13 @@ class Method(Baseline):
 
     concurrent: ClassVar[bool] = True
 
-    ratio: float = Field(0.8, gt=0, le=1)
+    ratio: float = Field(default=0.8, gt=0, le=1)
     """A match must be this much nearer than the second best."""
     tolerance: PositiveFloat = 6.0
     """RANSAC's, in pixels: wide, because the true motion is not affine."""
 
     def prepare(self, reference: Frames) -> Features:
-        points, descriptors = cv2.SIFT_create(2000).detectAndCompute(eight_bit(reference), None)
+        points, descriptors = cv2.SIFT.create(2000).detectAndCompute(eight_bit(reference), None)
         return np.array([point.pt for point in points], np.float32), descriptors
 
     def field(self, reference: Features, frame: Frames) -> Tensor:

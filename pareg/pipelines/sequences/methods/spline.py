@@ -138,6 +138,9 @@ def _level(
     normal.diagonal().add_(1e-5 * normal.diagonal().mean())
     filled = penalty.numpy() != 0
     sizes = list(zip(model.shape, reference.shape, strict=True))
+    down, across, fine_down, fine_across = (
+        spline_taps(knots[axis], *sizes[axis]) for knots in (model.coarse, model.fine) for axis in (0, 1)
+    )
     return _Level(
         np.searchsorted(rows, np.arange(len(reference) + 1)).astype(np.uint32),
         columns,
@@ -145,7 +148,10 @@ def _level(
         reference[rows, columns],
         np.ascontiguousarray(pulls[:, rows, columns].T),
         scale,
-        *(spline_taps(knots[axis], *sizes[axis]) for knots in (model.coarse, model.fine) for axis in (0, 1)),
+        down,
+        across,
+        fine_down,
+        fine_across,
         penalty.numpy(),
         np.stack([filled.argmax(1), len(filled) - filled[:, ::-1].argmax(1)], 1),
         torch.cholesky_inverse(torch.linalg.cholesky(normal)).contiguous().numpy(),
@@ -198,7 +204,7 @@ class Method(SequenceMethod):
 
     concurrent: ClassVar[bool] = True
 
-    knot_spacing: float = Field(48.0, ge=16)
+    knot_spacing: float = Field(default=48.0, ge=16)
     """Pixels between knots. Keep it above three times the width of any vessel whose change matters."""
     stiffness: PositiveFloat = 1.0
     """A factor on the bending penalty."""
