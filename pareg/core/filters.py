@@ -59,6 +59,14 @@ def median(values: Tensor, ndim: int, radius: int = 1) -> Tensor:
     return reduce(torch.maximum, neighbours).reshape(values.shape)
 
 
+def median_by_direction(frames: Tensor, radius: int = 1) -> Tensor:
+    """The median of (..., rows, columns) among even columns and among odd ones, which a plain median would mix."""
+    result = torch.empty_like(frames)
+    for first in (0, 1):
+        result[..., first::2] = median(frames[..., first::2], 2, radius)
+    return result
+
+
 def scattered(values: Tensor, count: int = SAMPLE_SIZE) -> Tensor:
     """At most about `count` values, spread evenly, for statistics."""
     flat = values.reshape(-1)

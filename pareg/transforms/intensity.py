@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from pareg.core.filters import median, normalise
+from pareg.core.filters import median, median_by_direction, normalise
 from pareg.transforms.base import ChannelTransform, Twin
 
 
@@ -18,13 +18,15 @@ class PercentileNormalize(ChannelTransform):
 
 
 class MedianFilter(ChannelTransform):
-    """The median over a box of 2 * radius + 1 voxels a side."""
+    """The median over a box of 2 * radius + 1 voxels a side; with `by_direction`, of every second column."""
 
-    def __init__(self, radius: int = 1) -> None:
-        self.radius = radius
+    def __init__(self, radius: int = 1, by_direction: bool = False) -> None:
+        self.radius, self.by_direction = radius, by_direction
 
     def filter(self, values: Tensor, spacing: np.ndarray) -> Tensor:
-        return median(values, values.ndim, self.radius)
+        return (
+            median_by_direction(values, self.radius) if self.by_direction else median(values, values.ndim, self.radius)
+        )
 
 
 class PercentileNormalized(Twin):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pareg.core.errors import InputError
-from pareg.core.filters import median, normalise, resize
+from pareg.core.filters import median, median_by_direction, normalise, resize
 from pareg.core.grid import homogeneous
 from pareg.core.motion import lookup
 from pareg.core.sampling import identity_index, sample
@@ -33,6 +33,11 @@ _spline_model = lru_cache(8)(SplineModel)
 def paper_preparation(frame: Tensor) -> Tensor:
     """Hong 2024, Section 3.1: percentile clip, scaling to [0, 1], and a 3 x 3 median."""
     return median(normalise(frame), 2)
+
+
+def paper_line_preparation(frame: Tensor) -> Tensor:
+    """The same before line correction. There a plain median gives each column its neighbours' offset."""
+    return median_by_direction(normalise(frame))
 
 
 def standardised(copies: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ preprocessing:
       upper: 99
     - _target_: pareg.transforms.MedianFilter
       radius: 1
+      by_direction: true  # a plain median would swap the offsets of forward and return lines
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
   channels: [16, 32, 32, 32, 32, 32]
@@ -41,7 +42,7 @@ solver:
   name: "@method"
   settings: "@settings"
   parts_for: unet-paper
-  preparation: "@preprocessing"
+  line_preparation: "@preprocessing"
   line_network: $parts.with_weights(@network_def, @model, "lines")
   inferer: "@inferer"
 

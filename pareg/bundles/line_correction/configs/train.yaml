@@ -32,6 +32,7 @@ preprocessing:
       upper: 99
     - _target_: pareg.transforms.MedianFilter
       radius: 1
+      by_direction: true  # a plain median would swap the offsets of forward and return lines
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
   channels: [16, 32, 32, 32, 32, 32]

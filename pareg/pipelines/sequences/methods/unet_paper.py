@@ -18,6 +18,7 @@ from pareg.pipelines.sequences.learned import (
     affinely_aligned,
     interpolate_odd_lines,
     load_network,
+    paper_line_preparation,
     paper_preparation,
     prepared,
     through_affine,
@@ -48,7 +49,7 @@ class TwoStageTracker:
 
 
 class Method(SequenceMethod):
-    """The published networks, trained on your own movie. Parts: `preparation`, `network`, `line_network`, `inferer`."""
+    """The published networks. Parts: `preparation`, `network`, `inferer`, `line_preparation`, `line_network`."""
 
     averages_reference: ClassVar[bool] = False
 
@@ -73,7 +74,8 @@ class Method(SequenceMethod):
     def line_offsets(self, frames: Tensor, axis: int) -> Tensor:
         if self.line_network is None:
             return super().line_offsets(frames, axis)
-        moving = self.seen(frames.mT if axis else frames)  # the network knows lines as columns
+        preparation = self.part("line_preparation", lambda: paper_line_preparation)
+        moving = prepared(preparation, frames.mT if axis else frames)  # the network knows lines as columns
         pair = torch.cat([interpolate_odd_lines(moving), moving], 1)
         field = self.part("inferer", DenseInferer)(pair, self.line_network.to(frames.device).eval())
         return field.mT.contiguous() if axis else field
