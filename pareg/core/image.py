@@ -29,6 +29,15 @@ class Image:
         """The values with a channel axis, also where there is only one."""
         return self.values if self.values.ndim > self.grid.ndim else self.values[None]
 
+    def placed_like(self, grid: Grid) -> "Image":
+        """On `grid` if this image has its size and no place of its own, as a TIFF or an array has none."""
+        if self.grid.shape != grid.shape:
+            return self
+        unplaced = self.grid.unit != grid.unit or self.grid.matches(
+            Grid.regular(grid.shape, grid.spacing[::-1].tolist())
+        )
+        return Image(self.values, grid) if unplaced else self
+
 
 @dataclass(frozen=True, eq=False)
 class Volume:

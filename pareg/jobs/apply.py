@@ -42,14 +42,7 @@ def _pair_image(
     device: torch.device,
 ) -> Image:
     own, target = (result.fixed, result.moving) if inverse else (result.moving, result.fixed)
-    image, side = read_image(data, layout), "fixed" if inverse else "moving"
-    # A file without an origin, such as a TIFF or an array, can only lie where the image of its size lay.
-    unplaced = image.grid.unit != own.unit or (
-        not image.grid.affine[:-1, -1].any()
-        and (image.grid.matches(Grid.regular(own.shape, own.spacing[::-1].tolist())))
-    )
-    if unplaced and image.grid.shape == own.shape:
-        image = Image(image.values, own)
+    image, side = read_image(data, layout).placed_like(own), "fixed" if inverse else "moving"
     if (image.grid.ndim, image.grid.unit) != (own.ndim, own.unit):
         raise InputError(
             f"the input is {image.grid.shape} in {image.grid.unit}, but the {side} image was {own.shape} in {own.unit}"

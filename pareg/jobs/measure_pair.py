@@ -46,8 +46,8 @@ def _regions(path: Path | None, fixed: Grid, layout: Layout) -> dict[str, Select
             masks[roi.name] = np.zeros(fixed.shape, bool)
             masks[roi.name][roi.pixels(fixed.shape)] = True
         return {name: _lookup(mask, fixed) for name, mask in masks.items()}
-    image = read_image(path, layout.fitted_to(path))
-    labels, grid = np.unique(image.values), fixed if image.grid.shape == fixed.shape else image.grid
+    image = read_image(path, layout.fitted_to(path)).placed_like(fixed)
+    labels, grid = np.unique(image.values), image.grid
     if len(labels) > 256 or (grid.ndim, grid.unit) != (fixed.ndim, fixed.unit):
         raise InputError(f"{path} must be a map of at most 255 labels in the fixed image's space")
     return {f"label {label:g}": _lookup(image.channels[0] == label, grid) for label in labels[labels > 0].tolist()}

@@ -51,16 +51,28 @@ def stamp(path: Path | None) -> list[int] | None:
 def described_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
     """The parts of metrics.json that name the inputs, each one item or a list of them, and tell if they change."""
     names = {role: list(map(input_name, own)) if role == "also" else input_name(own) for role, own in inputs.items()}
-    return {"inputs": names, "input_sizes": _sizes({"inputs": names})}
+    return {"inputs": names, "input_marks": _marks({"inputs": names})}
 
 
-def _sizes(metrics: dict[str, Any]) -> list[int | None]:
-    """Not the times, which copying a study to another disk would change."""
-    return [path.stat().st_size if path is not None and path.is_file() else None for path in input_files(metrics)]
+def _mark(path: Path | None) -> str | None:
+    """A quick hash of 64 evenly spread pieces of a file. Its time would change when a study is copied."""
+    if path is None or not path.is_file():
+        return None
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for piece in range(64):
+            file.seek(piece * size // 64)
+            digest.update(file.read(4096))
+    return digest.hexdigest()[:16]
+
+
+def _marks(metrics: dict[str, Any]) -> list[str | None]:
+    return [_mark(path) for path in input_files(metrics)]
 
 
 def check_inputs_unchanged(metrics: dict[str, Any]) -> None:
-    for path, old, new in zip(input_files(metrics), metrics["input_sizes"], _sizes(metrics), strict=True):
+    for path, old, new in zip(input_files(metrics), metrics["input_marks"], _marks(metrics), strict=True):
         if path is None:
             raise InputError("this result was made from arrays, and measuring needs the scans themselves as files")
         if old != new or not path.exists():

@@ -143,3 +143,12 @@ def test_volumes_are_measured_in_each_scans_own_space(pair, tmp_path):
     assert whole[0]["moving_volume_mm3"] / whole[0]["fixed_volume_mm3"] == pytest.approx(1.331, rel=0.08)
     assert sum(row["fixed_volume_mm3"] for row in whole[1:]) == pytest.approx(whole[0]["fixed_volume_mm3"])
     assert 0.2 < half[0]["fixed_volume_mm3"] / whole[0]["fixed_volume_mm3"] < 0.8
+
+
+def test_a_scan_that_has_changed_since_is_refused(refused, movie, tmp_path):
+    files = [tmp_path / "fixed.npy", tmp_path / "moving.npy"]
+    for file in files:
+        np.save(file, movie.frames[0])
+    pareg.register(*files, tmp_path / "out", report=False, patches=600)
+    np.save(files[1], movie.frames[2])
+    assert "has changed" in refused("measure", tmp_path / "out")

@@ -109,7 +109,7 @@ def test_a_mask_keeps_a_static_artefact_out(pair):
     artefact = np.zeros_like(pair.fixed.values)
     artefact[:, :, :58] = 3 * Breast(9, 1.6, trees=30).scan().values[:, :, :58]
     images = [Image(image.values + artefact, image.grid) for image in (pair.fixed, pair.moving)]
-    mask = Image(np.broadcast_to(np.arange(115) >= 60, artefact.shape), pair.fixed.grid)
+    mask = np.broadcast_to(np.arange(115) >= 60, artefact.shape)
     clear = (pair.landmarks[0][:, 0] > 105) & (pair.landmarks[1][:, 0] > 105)
     landmarks = [points[clear] for points in pair.landmarks]
     masked = pareg.register(*images, fixed_mask=mask, moving_mask=mask, landmarks=landmarks)

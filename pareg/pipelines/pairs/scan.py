@@ -121,6 +121,9 @@ def prepare_pair(
     enhance: Callable[[Volume, float], Volume] = enhance_vessels,
 ) -> tuple[Scan, Scan]:
     """Check that two images can be registered, and give them a common working voxel size."""
+    fixed_mask, moving_mask = (
+        mask and mask.placed_like(own.grid) for mask, own in ((fixed_mask, fixed), (moving_mask, moving))
+    )
     for name, image in (("fixed", fixed), ("moving", moving), ("fixed mask", fixed_mask), ("moving mask", moving_mask)):
         if image is None:
             continue
