@@ -75,7 +75,8 @@ def _parse(path: Path, lines: list[str], start: int, delimiter: str) -> Table:
         header.pop()
     table = Table(path, header, [], [])
     for row in reader:
-        if not "".join(row).strip() or row[0].startswith("#"):
+        # A row that begins with a spreadsheet's #N/A is no comment.
+        if not "".join(row).strip() or (row[0].startswith("# ") and len(row) < len(header)):
             continue
         if "".join(row[len(header) :]).strip():
             raise InputError(
