@@ -62,8 +62,8 @@ def frame_row(movie: EarMovie, **options: object) -> dict:
     }
 
 
-def main(steps: int, jobs: int) -> None:
-    movie = Ear(300, (320, 640)).movie(40)
+def main(steps: int, jobs: int, size: list[int]) -> None:
+    movie = Ear(300, (size[0], size[1]), density=1.5).movie(24)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         np.save(folder / "movie.npy", movie.frames)
@@ -109,4 +109,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=6380, help="for each network")
     parser.add_argument("--jobs", type=int, default=1, help="networks trained at once")
+    parser.add_argument("--size", type=int, nargs=2, default=[320, 1024], help="rows and columns of a frame")
     main(**vars(parser.parse_args()))

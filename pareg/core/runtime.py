@@ -1,8 +1,9 @@
 """Where and on how many threads work runs, and its progress bars."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -55,6 +56,17 @@ def use_threads(threads: int | None) -> None:
         raise InputError(f"threads must be at least 1, not {threads}")
     torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
     cv2.setNumThreads(torch.get_num_threads())
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For work so small that further threads gain nothing, and now and then stall it for tens of milliseconds."""
+    threads = torch.get_num_threads()
+    use_threads(1)
+    try:
+        yield
+    finally:
+        use_threads(threads)
 
 
 @cache

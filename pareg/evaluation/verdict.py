@@ -17,7 +17,7 @@ class Check(NamedTuple):
 PAIR_CHECKS = (
     Check("vessel_points", 30, 8, "only {:.0f} points on vessels lie where both scans have data"),
     Check("matched", 0.6, 0.35, "only {:.0%} of the vessels are matched"),
-    Check("unmatched_regions", 0.12, 0.6, "{:.0%} of the vessels lie in regions where little matches"),
+    Check("unmatched_regions", 0.15, 0.6, "{:.0%} of the vessels lie in regions where little matches"),
     Check("overlap", 0.25, 0.1, "only {:.0%} of the vessels lie where both scans have data"),
     Check("folded", 0.0, 0.02, "the deformation folds {:.2%} of the tissue"),
 )

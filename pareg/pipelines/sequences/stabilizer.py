@@ -1,6 +1,7 @@
 """The object that corrects a movie frame by frame, live or from a file."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from pareg.core.errors import InputError
 from pareg.core.motion import Lines, Motion, batch_size
-from pareg.core.runtime import choose_device, in_threads, use_threads
+from pareg.core.runtime import choose_device, in_threads, one_thread, use_threads
 from pareg.core.sampling import to_array, to_tensor
 from pareg.pipelines.registry import make_method
 from pareg.pipelines.sequences.base import SequenceMethod, Tracker
@@ -237,7 +238,8 @@ class Stabilizer:
             parts = in_threads(self._correct, [frames[i : i + size] for i in range(0, len(frames), size)])
             self.last = Corrected.joined(parts, time.perf_counter() - began)
         else:
-            self.last = self._correct(frames)
+            with one_thread() if self.method.concurrent and size > 1 else nullcontext():
+                self.last = self._correct(frames)
         for name, seconds in self.last.seconds.items():
             self.seconds[name] += seconds
         return self.last
