@@ -4,12 +4,14 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 from scipy.spatial.transform import Rotation
 
 import pareg
 from pareg.cli.main import main
 from pareg.core.grid import Grid, homogeneous
+from pareg.core.runtime import use_threads
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.io.formats import write_image
 from pareg.io.tables import write_table
@@ -108,8 +110,12 @@ def refused(command):
 
 
 @pytest.fixture(autouse=True)
-def _no_tracking_server(monkeypatch):
+def _isolation(monkeypatch):
+    """No tracking server, and no thread count left behind: results repeat to the bit only on equal threads."""
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    threads = torch.get_num_threads()
+    yield
+    use_threads(threads)
 
 
 @pytest.fixture(scope="session")
