@@ -15,7 +15,7 @@ from pareg.bundles import ROOT
 PAGES = [
     page
     for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
-    if re.search("```(sh|python)", page.read_text())
+    if re.search("```(sh|python)", page.read_text("utf-8"))
 ]
 
 
@@ -27,7 +27,7 @@ def test_examples_run(page, pair, movie, command, tmp_path, monkeypatch):
         shutil.copy(file, tmp_path)
     tifffile.imwrite("movie.tif", movie.frames[:8])
     tifffile.imwrite("so2.tif", movie.so2[:8])
-    for language, text in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+    for language, text in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":
             exec(text, {"__name__": "example"})
             continue

@@ -208,7 +208,7 @@ def test_comparisons_run_from_their_configs(run, short, flat_pair):
         run(FRAMES / "compare.yaml", stack=short, methods=["dis"], **options),
         run(VOLUMES / "compare.yaml", methods=["muvinn"], **flat_pair, **options),
     ):
-        assert len((out / "results.csv").read_text().splitlines()) == 3
+        assert len((out / "results.csv").read_text("utf-8").splitlines()) == 3
 
 
 @pytest.mark.parametrize("key", ["epoch", "train::datasets", "network_def::chanels"])
@@ -241,7 +241,7 @@ def test_configs_have_the_required_properties(config):
 
 @pytest.mark.parametrize("configs", [LINES, FRAMES, VOLUMES])
 def test_metadata_has_the_fields_of_the_specification(configs):
-    metadata = json.loads((configs / "metadata.json").read_text())
+    metadata = json.loads((configs / "metadata.json").read_text("utf-8"))
     versions = {"version", "monai_version", "pytorch_version", "numpy_version", "required_packages_version"}
     assert versions | {"task", "description", "authors", "copyright", "network_data_format"} <= set(metadata)
     fields = {

@@ -18,7 +18,7 @@ def test_help_needs_no_heavy_library():
 def test_a_methods_settings_are_flags(command, movie_file, tmp_path):
     status, printed, _ = command("stabilize", movie_file, "-o", tmp_path, "--knot-spacing", 64, "--no-report")
     assert (status, printed.splitlines()[-1]) == (0, "verdict: ok")
-    assert json.loads((tmp_path / "metrics.json").read_text())["settings"]["knot_spacing"] == 64
+    assert json.loads((tmp_path / "metrics.json").read_text("utf-8"))["settings"]["knot_spacing"] == 64
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_a_crash_is_a_failed_run_and_the_others_go_on(compared, logged_runs):
     runs, _ = logged_runs(compared)
     assert [runs[name].info.status for name in ("muvinn", "elastix", "demons")] == ["FINISHED", "FAILED", "FINISHED"]
     assert "missing.txt" in runs["elastix"].data.tags["error"]
-    assert "elastix: missing.txt" in (compared / "report.html").read_text()
+    assert "elastix: missing.txt" in (compared / "report.html").read_text("utf-8")
 
 
 def test_the_ui_shows_the_runs_and_asks_no_other_host(compared, browser, free_port):

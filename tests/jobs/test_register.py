@@ -20,7 +20,7 @@ from pareg.io.layout import read_image
 
 def test_the_phantom_is_registered_to_a_fraction_of_a_voxel(pair, registered):
     out, result = registered
-    metrics = json.loads((out / "metrics.json").read_text(), parse_constant=pytest.fail)
+    metrics = json.loads((out / "metrics.json").read_text("utf-8"), parse_constant=pytest.fail)
     assert metrics["verdict"] == "ok"
     assert metrics["before"]["tre"] > 5
     assert metrics["after"]["tre"] == pytest.approx(pair.tre(result.deformation), abs=1e-4)

@@ -22,7 +22,7 @@ def artery_width(frames, movie, motion):
 
 
 def test_the_phantom_is_stabilized(movie, stabilized):
-    metrics = json.loads((stabilized / "metrics.json").read_text(), parse_constant=pytest.fail)
+    metrics = json.loads((stabilized / "metrics.json").read_text("utf-8"), parse_constant=pytest.fail)
     with MotionFile(stabilized / "motion.h5") as log:
         assert movie.error(log.read(0, len(log))) < 0.1
     assert (metrics["verdict"], metrics["lines"], metrics["bad_frames"]) == ("ok", "columns", [])
