@@ -14,7 +14,7 @@ class Section:
     name: str
     start: tuple[float, float]
     end: tuple[float, float]
-    width: float = 35.0
+    width: float = 63.0
 
 
 @dataclass(frozen=True, eq=False)
