@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from pareg.core.errors import InputError
+from pareg.core.motion import Lines, Motion
 from pareg.core.rois import Region, Section
 from pareg.evaluation.measure.diameters import Caliper, main_vessels
 from pareg.evaluation.report import figures, measure_figures
@@ -29,6 +30,17 @@ class _Movie:
 
     def __init__(self, stacks: dict[str, Stack], channel: int | None, log: MotionFile | None) -> None:
         self.stacks, self.channel, self.log = stacks, channel, log
+
+    def stretch(self, section: Section, numbers: np.ndarray) -> float:
+        """A section's mean length in these raw frames over its length here: the reference frame is distorted too."""
+        if self.log is None:
+            return 1.0
+        ends = np.array([section.start, section.end], float)[:, ::-1]
+        shifts = (Motion(Lines(), self.log.read(number, number + 1).frames) for number in numbers.tolist())
+        lengths = [
+            np.linalg.norm(np.diff(own.move_points(ends, self.log.shape, to_raw=True), axis=0)) for own in shifts
+        ]
+        return float(np.mean(lengths) / np.linalg.norm(ends[1] - ends[0]))
 
     def frames(self, number: int) -> dict[str, np.ndarray]:
         """NaN where a corrected frame has no data."""
@@ -67,6 +79,9 @@ def _courses(
     """By quantity and place, a value for each frame; NaN in bad frames."""
     main = movie.stacks["intensity"]
     calipers = {roi.name: Caliper(roi, main.shape, main.grid.spacing) for roi in rois if isinstance(roi, Section)}
+    good = np.flatnonzero(~bad)
+    sampled = good[:: -(-len(good) // MEAN_FRAMES) | 1]  # an odd step, since every second frame may be scanned backward
+    stretches = {roi.name: movie.stretch(roi, sampled) for roi in rois if isinstance(roi, Section)}
     pixels = {roi.name: roi.pixels(main.shape) for roi in rois if isinstance(roi, Region)}
     series: dict[str, dict[str, np.ndarray]] = defaultdict(lambda: defaultdict(lambda: np.full(len(main), np.nan)))
     for number, _ in main.runs("measuring", 1):
@@ -74,7 +89,7 @@ def _courses(
             continue
         images = movie.frames(number)
         for name, caliper in calipers.items():
-            series[f"diameter_{unit}"][name][number] = caliper(images["intensity"])
+            series[f"diameter_{unit}"][name][number] = stretches[name] * caliper(images["intensity"])
         for quantity, image in images.items():
             for name, own in pixels.items():
                 known = image[own][np.isfinite(image[own])]
