@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,32 +33,44 @@ def _image(values: np.ndarray, grid: Grid) -> Any:
     return image
 
 
-def rigid_then_spline(
-    knot_spacing: float, iterations: int, samples: int, bending: float, centred: bool, seed: int, ndim: int
-) -> list[ParameterMap]:
-    """Four levels each, on normalised correlation. If `centred`, the rigid stage starts from the centres of mass."""
-    shared: ParameterMap = {
-        "Metric": ["AdvancedNormalizedCorrelation"],
-        "NumberOfResolutions": [4],
-        "MaximumNumberOfIterations": [iterations],
-        "NumberOfSpatialSamples": [samples],
-        "ImageSampler": ["RandomSparseMask"],
-        "RandomSeed": [seed + 1],
-        "ErodeMask": ["false"],
-        "RequiredRatioOfValidSamples": [0.05],
-    }
-    rigid: ParameterMap = {
-        "AutomaticTransformInitialization": [str(centred).lower()],
-        "AutomaticTransformInitializationMethod": ["CenterOfGravity"],
-    }
-    spline: ParameterMap = {
-        "Metric": ["AdvancedNormalizedCorrelation", "TransformBendingEnergyPenalty"],
-        "Metric1Weight": [bending],
-        "FinalGridSpacingInPhysicalUnits": [knot_spacing] * ndim,
-        "GridSpacingSchedule": [6, 4, 2, 1],
-    }
-    stages = (("rigid", rigid), ("bspline", spline))
-    return [dict(itk.ParameterObject.GetDefaultParameterMap(name)) | shared | own for name, own in stages]
+@dataclass(frozen=True)
+class Stages:
+    """Makes the parameters of stages on normalised correlation. `iterations` are at each level."""
+
+    knot_spacing: float
+    iterations: int
+    samples: int
+    bending: float
+    ndim: int
+    seed: int = 0
+
+    def _shared(self, transform: str, levels: int) -> ParameterMap:
+        return dict(itk.ParameterObject.GetDefaultParameterMap(transform)) | {
+            "Metric": ["AdvancedNormalizedCorrelation"],
+            "NumberOfResolutions": [levels],
+            "MaximumNumberOfIterations": [self.iterations],
+            "NumberOfSpatialSamples": [self.samples],
+            "ImageSampler": ["RandomSparseMask"],
+            "RandomSeed": [self.seed + 1],
+            "ErodeMask": ["false"],
+            "RequiredRatioOfValidSamples": [0.05],
+        }
+
+    def rigid(self, centred: bool) -> ParameterMap:
+        """Four levels. If `centred`, it starts from the centres of mass."""
+        return self._shared("rigid", 4) | {
+            "AutomaticTransformInitialization": [str(centred).lower()],
+            "AutomaticTransformInitializationMethod": ["CenterOfGravity"],
+        }
+
+    def spline(self, coarseness: Sequence[int] = (6, 4, 2, 1)) -> ParameterMap:
+        """With bending energy, and a level for each of these multiples of the knot spacing."""
+        return self._shared("bspline", len(coarseness)) | {
+            "Metric": ["AdvancedNormalizedCorrelation", "TransformBendingEnergyPenalty"],
+            "Metric1Weight": [self.bending],
+            "FinalGridSpacingInPhysicalUnits": [self.knot_spacing] * self.ndim,
+            "GridSpacingSchedule": coarseness,
+        }
 
 
 def read_parameters(files: Sequence[Path]) -> list[ParameterMap]:
@@ -77,17 +90,17 @@ def _parameter_object(maps: Sequence[ParameterMap]) -> Any:
 
 
 def register(
-    fixed: Volume, moving: Volume, mask: torch.Tensor, maps: Sequence[ParameterMap], nodes: Grid
+    fixed: Volume, moving: Volume, mask: Volume, maps: Sequence[ParameterMap], nodes: Grid
 ) -> Deformation:
     """Run the stages in `maps`, sampling in the fixed `mask`, and tabulate the result at `nodes`."""
-    if not mask.any():
+    if not mask.values.any():
         return Deformation.identity(fixed.grid)
     itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(torch.get_num_threads())
     images = [_image(volume.values.cpu().numpy(), volume.grid) for volume in (fixed, moving)]
     with tempfile.TemporaryDirectory() as folder:  # both programs drop files
         elastix = itk.ElastixRegistrationMethod.New(*images)
         elastix.SetParameterObject(_parameter_object([{**own, "WriteResultImage": ["false"]} for own in maps]))
-        elastix.SetFixedMask(_image(mask.cpu().numpy().astype(np.uint8), fixed.grid))
+        elastix.SetFixedMask(_image(mask.values.cpu().numpy().astype(np.uint8), mask.grid))
         elastix.SetOutputDirectory(folder)
         elastix.SetLogToFile(True)
         try:

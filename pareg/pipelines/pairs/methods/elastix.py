@@ -1,5 +1,6 @@
 """The Elastix baseline for pairs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,10 +9,13 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from pareg.core.deformation import Deformation, node_grid
-from pareg.core.filters import dilate
+from pareg.core.filters import dilate, scattered
 from pareg.core.grid import Grid
 from pareg.core.image import Volume
+from pareg.core.resample import resample_volume
+from pareg.core.vesselness import VESSEL_LEVEL
 from pareg.pipelines.pairs.baseline import Baseline
+from pareg.pipelines.pairs.methods.muvinn import finest_intensity
 from pareg.pipelines.pairs.scan import Scan
 from pareg.pipelines.peers import elastix
 
@@ -23,13 +27,21 @@ def _scaled(grid: Grid, factor: float) -> Grid:
     return replace(grid, affine=np.diag([factor] * grid.ndim + [1]) @ grid.affine)
 
 
+def _local_contrast(volume: Volume, step: float) -> Volume:
+    """Detail over its local strength. Elastix has one correlation for the whole image, which bright vessels rule."""
+    detail = volume.values - volume.blurred(2 * step).values
+    strength = Volume(detail.square(), volume.grid).blurred(3 * step).values.sqrt_()
+    floor = float(scattered(strength).median()) + 1e-3 * float(strength.max()) + 1e-12
+    return Volume(detail.div_(strength.add_(floor)), volume.grid)
+
+
 class Method(Baseline):
-    """Rigid, then B-spline, on normalised correlation with bending energy."""
+    """Rigid and B-spline stages on vesselness, then a B-spline on intensity: correlation with bending energy."""
 
     knot_spacing: PositiveFloat = 12.5
-    """The B-spline's, in working voxels."""
-    iterations: PositiveInt = 500
-    """At each of four levels of both stages."""
+    """The B-splines', in working voxels."""
+    iterations: PositiveInt = 350
+    """At each level: four of either stage on vesselness, and one on intensity."""
     samples: PositiveInt = 4096
     """Drawn anew at each iteration, near vessels."""
     bending: NonNegativeFloat = 1.0
@@ -40,21 +52,32 @@ class Method(Baseline):
     def load(self, device: torch.device) -> None:
         elastix.load()
 
-    def register(self, fixed: Scan, moving: Volume, seed: int) -> Deformation:
-        grid, factor = fixed.work.grid, 1.0 if self.parameter_files else TUNED_STEP / fixed.step
-        maps = elastix.read_parameters(self.parameter_files) or elastix.rigid_then_spline(
-            self.knot_spacing * TUNED_STEP,
-            self.iterations,
-            self.samples,
-            self.bending,
-            not self.pose_search,
-            seed,
-            grid.ndim,
-        )
-        volumes = [Volume(volume.values, _scaled(volume.grid, factor)) for volume in (fixed.vessels, moving)]
-        mask, nodes = (
-            dilate(fixed.vessel_mask, np.rint(4 * fixed.step / grid.spacing)),
-            node_grid(fixed.image.grid, 400_000),
-        )
-        found = elastix.register(volumes[0], volumes[1], mask, maps, _scaled(nodes, factor))
+    def _stages(self, ndim: int, seed: int) -> elastix.Stages:
+        return elastix.Stages(self.knot_spacing * TUNED_STEP, self.iterations, self.samples, self.bending, ndim, seed)
+
+    def _run(
+        self, fixed: Scan, pair: Sequence[Volume], mask: torch.Tensor, maps: Sequence[elastix.ParameterMap]
+    ) -> Deformation:
+        factor = 1.0 if self.parameter_files else TUNED_STEP / fixed.step
+        volumes = (*pair, Volume(mask, fixed.work.grid))
+        first, second, where = (Volume(volume.values, _scaled(volume.grid, factor)) for volume in volumes)
+        found = elastix.register(first, second, where, maps, _scaled(node_grid(fixed.image.grid), factor))
         return Deformation(_scaled(found.grid, 1 / factor), found.displacement / factor)
+
+    def register(self, fixed: Scan, moving: Volume, seed: int) -> Deformation:
+        grid = fixed.work.grid
+        stages = self._stages(grid.ndim, seed)
+        maps = elastix.read_parameters(self.parameter_files) or [stages.rigid(not self.pose_search), stages.spline()]
+        mask = dilate(fixed.vessel_mask, np.rint(4 * fixed.step / grid.spacing))
+        return self._run(fixed, (fixed.vessels, moving), mask, maps)
+
+    def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
+        rough, grid = super().estimate(fixed, moving, seed, losses), fixed.work.grid
+        near = [1] * grid.ndim
+        in_both = fixed.vessel_mask & dilate(resample_volume(moving.vessels, rough, grid).values > VESSEL_LEVEL, near)
+        if self.parameter_files or not in_both.any():
+            return rough
+        target = finest_intensity(fixed)
+        moved = resample_volume(finest_intensity(moving), rough, target.grid)
+        pair = [_local_contrast(volume, fixed.step) for volume in (target, moved)]
+        return self._run(fixed, pair, dilate(in_both, near), [self._stages(grid.ndim, seed).spline([1])]).then(rough)

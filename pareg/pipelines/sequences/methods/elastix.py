@@ -6,6 +6,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from pareg.core.image import Volume
 from pareg.pipelines.peers import elastix
 from pareg.pipelines.sequences.baseline import Baseline, copy_of, dense_field
 from pareg.pipelines.sequences.frames import Frames
@@ -33,8 +34,8 @@ class Method(Baseline):
         shift, fixed = frame.shifts_from(reference)[0], copy_of(reference, 0)
         if not frame.pyramids[0][0].any():
             return torch.zeros(2, *frame.shape)
-        maps = elastix.read_parameters(self.parameter_files) or elastix.rigid_then_spline(
-            self.knot_spacing, self.iterations, self.samples, self.bending, centred=False, seed=0, ndim=2
-        )
-        found = elastix.register(fixed, copy_of(frame, 0, shift), torch.ones(fixed.grid.shape), maps, fixed.grid)
+        stages = elastix.Stages(self.knot_spacing, self.iterations, self.samples, self.bending, ndim=2)
+        maps = elastix.read_parameters(self.parameter_files) or [stages.rigid(centred=False), stages.spline()]
+        everywhere = Volume(torch.ones(fixed.grid.shape), fixed.grid)
+        found = elastix.register(fixed, copy_of(frame, 0, shift), everywhere, maps, fixed.grid)
         return dense_field(found, frame.shape, shift)
