@@ -1,7 +1,8 @@
 """What the benchmarks share."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,18 +22,12 @@ def print_hardware() -> None:
     print(f"pareg {pareg.__version__}, torch {torch.__version__}, {available_cores()} {platform.machine()} cores{gpu}")
 
 
-def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """As Markdown."""
-    cells = [
-        [f"{value:.3g}" if isinstance(value, float) else "" if value is None else str(value) for value in row]
-        for row in rows
-    ]
-    print(
-        f"\n{title}\n",
-        *("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *cells)),
-        sep="\n",
-        flush=True,
-    )
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, each row as soon as it comes."""
+    print(f"\n{title}\n")
+    for row in chain([header, ["---"] * len(header)], rows):
+        cells = [f"{value:.3g}" if isinstance(value, float) else "" if value is None else str(value) for value in row]
+        print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def write_pair(
