@@ -18,18 +18,15 @@ from pareg.evaluation.metrics import similarity
 from pareg.evaluation.phantoms import Ear, EarMovie
 
 LOSSES = {"MSE": "torch.nn.MSELoss", "SSIM": "pareg.core.similarity.SSIMLoss"}
-LAMBDAS, SIGMAS = (0.001, 0.01, 0.1, 1, 10), (0.1, 0.3, 0.6, 0.9, 1.2)
+SETTINGS = [(weight, 0.6) for weight in (10, 1, 0.1, 0.01, 0.001)] + [(10, sigma) for sigma in (0.1, 0.3, 0.9, 1.2)]
+"""Lambda and sigma: the paper's choice, then each varied."""
 
 
 def trained(folder: Path, name: str, role: str, overrides: dict) -> Path:
-    run_training(
-        RECIPES["unet-paper"][role],
-        stacks=str(folder / "movie.npy"),
-        output_dir=str(folder / name),
-        track=False,
-        **overrides,
-    )
-    return folder / name / "model.pt"
+    model, movie = folder / name / "model.pt", str(folder / "movie.npy")
+    if not model.exists():
+        run_training(RECIPES["unet-paper"][role], stacks=movie, output_dir=str(model.parent), track=False, **overrides)
+    return model
 
 
 def line_row(movie: EarMovie, **options: object) -> list:
@@ -62,13 +59,14 @@ def frame_row(movie: EarMovie, **options: object) -> dict:
     }
 
 
-def main(steps: int, jobs: int, size: list[int]) -> None:
+def main(steps: int, jobs: int, size: list[int], keep: Path | None) -> None:
     movie = Ear(300, (size[0], size[1]), density=1.5).movie(24)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+        folder = (keep or Path(scratch)).absolute() / f"{steps}-steps-{size[0]}x{size[1]}"
+        folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / "movie.npy", movie.frames)
         studies = {name: ("lines", {"loss::similarity::_target_": loss}) for name, loss in LOSSES.items()}
-        for weight, sigma in {*((weight, 0.6) for weight in LAMBDAS), *((10, sigma) for sigma in SIGMAS)}:
+        for weight, sigma in SETTINGS:
             studies[f"{weight}-{sigma}"] = ("frames", {"loss::weight": weight, "loss::similarity::sigma": sigma})
         threads = (max(available_cores() // jobs, 1),)
         with ProcessPoolExecutor(jobs, get_context("spawn"), torch.set_num_threads, threads) as pool:
@@ -96,10 +94,9 @@ def main(steps: int, jobs: int, size: list[int]) -> None:
         [["raw", before["psnr"], before["ncc"], *so2_scores(movie.so2), None, None]]
         + [[name, row["psnr"], row["ncc"], *row["so2"], *row["geometry"]] for name, row in rows.items()],
     )
-    settings = [(weight, 0.6) for weight in LAMBDAS] + [(10, sigma) for sigma in SIGMAS if sigma != 0.6]
     studied = [
         [*pair, *(row[name] for name in ("ssim", "is", "h")), *row["geometry"]]
-        for pair in settings
+        for pair in SETTINGS
         for row in [papers["{}-{}".format(*pair)]]
     ]
     print_table("Table 5: lambda and sigma", ["Lambda", "Sigma", "SSIM", "IS", "H", *geometry], studied)
@@ -110,4 +107,5 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=6380, help="for each network")
     parser.add_argument("--jobs", type=int, default=1, help="networks trained at once")
     parser.add_argument("--size", type=int, nargs=2, default=[320, 1024], help="rows and columns of a frame")
+    parser.add_argument("--keep", type=Path, help="a folder for the networks, from which a rerun resumes")
     main(**vars(parser.parse_args()))
