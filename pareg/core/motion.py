@@ -11,10 +11,11 @@ from functools import lru_cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pareg.core.filters import resize
 from pareg.core.sampling import Interpolation, Resampler, identity_index, inside, sample
-from pareg.core.separable import apply_bands, spline_band
+from pareg.core.separable import apply_bands, spline_band, spline_taps
 from pareg.core.splines import basis
 
 _cached_identity = lru_cache(16)(identity_index)
@@ -57,6 +58,26 @@ def invert(index: Tensor, at: Tensor | None = None) -> Tensor:
     return found
 
 
+def _quickly_moved(
+    resampler: Resampler, field: Tensor, shape: Sequence[int], part: Sequence[slice], *, blank: bool
+) -> Tensor | None:
+    """A `part` of frames of `shape` along a field by the compiled loop, or None if that does not cover the case."""
+    values = resampler.values
+    if (
+        (resampler.interpolation, values.dtype, values.device.type) != ("cubic", torch.float32, "cpu")
+        or resampler.gaps is not None
+        or values.requires_grad
+        or field.requires_grad
+        or field.shape[2:] == tuple(shape)
+        or not float(field.abs().max()) < min(shape) <= max(shape) < 2**14  # which bounds its margins and indices
+    ):
+        return None
+    from pareg.core.spline_warp import warp_frames  # numba takes a fifth of a second to import
+
+    down, across = (spline_taps(*size).every(own) for *size, own in zip(field.shape[2:], shape, part, strict=True))
+    return warp_frames(resampler, field.float(), down, across, blank=blank)
+
+
 def sweep_lookup(length: int, sweep: float, *, inverse: bool = False) -> np.ndarray:
     """For evenly spaced places on a line, the samples at which a resonant mirror passed them.
 
@@ -77,8 +98,16 @@ class Lines:
     """A field of one component, which moves lines 1, 3, 5... along themselves."""
     sweep: float | None = None
 
+    @property
+    def _odd_part(self) -> tuple[slice, slice]:
+        return (slice(None), slice(1, None, 2)) if self.axis == 0 else (slice(1, None, 2), slice(None))
+
     def _odd(self, values: Tensor) -> Tensor:
-        return values[..., 1::2] if self.axis == 0 else values[..., 1::2, :]
+        return values[..., *self._odd_part]
+
+    def _along(self, offsets: Tensor) -> Tensor:
+        """Offsets as a field of two components."""
+        return functional.pad(offsets, (0, 0, 0, 0, 0, 1) if self.axis == 0 else (0, 0, 0, 0, 1, 0))
 
     def _offset_lookup(self, shape: Sequence[int]) -> Tensor:
         """Into the image of the odd lines alone."""
@@ -106,9 +135,12 @@ class Lines:
     def _shift(self, frames: Tensor, interpolation: Interpolation, inverse: bool) -> Tensor:
         if self.offsets is None:
             return frames
-        index = self._offset_lookup(frames.shape[2:])
-        index = invert(index) if inverse else index
-        moved = Resampler(self._odd(frames), interpolation)(index, border=0)
+        resampler, shape, moved = Resampler(self._odd(frames), interpolation), frames.shape[2:], None
+        if not inverse:
+            moved = _quickly_moved(resampler, self._along(self.offsets), shape, self._odd_part, blank=False)
+        if moved is None:
+            index = self._offset_lookup(shape)
+            moved = resampler(invert(index) if inverse else index, border=0)
         result = frames.to(moved.dtype, copy=True)
         self._odd(result).copy_(moved)
         return result
@@ -137,10 +169,8 @@ class Lines:
         def shifted(points: Tensor) -> Tensor:
             if self.offsets is None:
                 return points
-            shift = expand(self.offsets, shape)
             assert self.axis is not None
-            along = torch.zeros_like(shift).repeat(1, 2, 1, 1)
-            along[:, self.axis] = shift[:, 0]
+            along = self._along(expand(self.offsets, shape))
             odd = (points[:, 1 - self.axis] + 0.5).floor() % 2 == 1
             return torch.where(odd, _move_points(along, points, to_raw), points)
 
@@ -182,8 +212,10 @@ class Motion:
     def correct(self, frames: Tensor, interpolation: Interpolation = "cubic", lined: Tensor | None = None) -> Tensor:
         """Raw (frames, planes, rows, columns) in the reference's place. `lined` is the first pass, if already made."""
         lined = self.lines.correct(frames, interpolation) if lined is None else lined
-        reach = int(self.frames.abs().max()) + 1  # a spline never exceeds its coefficients
-        result = Resampler(lined, interpolation)(lookup(self.frames, frames.shape[2:]), border=reach)
+        resampler, shape = Resampler(lined, interpolation), frames.shape[2:]
+        result = _quickly_moved(resampler, self.frames, shape, (slice(None),) * 2, blank=True)
+        if result is None:
+            result = resampler(lookup(self.frames, shape), border=int(self.frames.abs().max()) + 1)
         still = ~self.frames.flatten(1).any(1)
         if self.lines.offsets is not None:
             still &= ~self.lines.offsets.flatten(1).any(1)

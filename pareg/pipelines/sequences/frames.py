@@ -1,12 +1,11 @@
 """The cleaned copies of frames on which methods estimate."""
 
 from collections.abc import Sequence
-from copy import copy
+from functools import cached_property
 
 import cv2
 import numpy as np
 import torch
-from numpy import fft
 from torch import Tensor
 
 from pareg.core.motion import lookup
@@ -26,8 +25,9 @@ def blur(values: np.ndarray, down: float, across: float) -> np.ndarray:
 
 def rescaled(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """One small image on more or fewer pixels."""
-    growing = shape[0] * shape[1] > values.size
-    return cv2.resize(values, shape[::-1], interpolation=cv2.INTER_LINEAR if growing else cv2.INTER_AREA)
+    # For halving, linear interpolation is the area mean, and faster.
+    linear = all(new >= old or 2 * new == old for old, new in zip(values.shape, shape, strict=True))
+    return cv2.resize(values, shape[::-1], interpolation=cv2.INTER_LINEAR if linear else cv2.INTER_AREA)
 
 
 def compress(values: np.ndarray) -> np.ndarray:
@@ -37,12 +37,13 @@ def compress(values: np.ndarray) -> np.ndarray:
     """
     few = values[:: max(values.shape[0] // 24, 1), :: max(values.shape[1] // 48, 1)].ravel()
     floor = np.partition(few, len(few) // 20)[len(few) // 20]
-    above = np.maximum(values - floor, 0)
+    above = cv2.threshold(values - floor, 0, 0, cv2.THRESH_TOZERO)[1]
     level = np.float32(cv2.mean(above)[0])
     if level <= 1e-5 * abs(floor):
         return np.zeros_like(values)
-    above += level
-    return np.subtract(np.log(above, out=above), np.log(level), out=above)
+    above /= level
+    above += 1
+    return cv2.log(above, above)
 
 
 def _pyramid(frame: np.ndarray) -> list[np.ndarray]:
@@ -60,30 +61,32 @@ def _pyramid(frame: np.ndarray) -> list[np.ndarray]:
 class Frames:
     """A batch of single-channel, finite frames, (frames, 1, rows, columns), with their smaller copies."""
 
-    def __init__(self, values: Tensor) -> None:
+    def __init__(self, values: Tensor, pyramids: list[list[np.ndarray]] | None = None) -> None:
         self.values, self.shape = values, (values.shape[2], values.shape[3])
-        self.pyramids = [_pyramid(frame) for frame in values[:, 0].cpu().numpy()]
+        self.pyramids = pyramids or [_pyramid(frame) for frame in values[:, 0].cpu().numpy()]
         """For each frame, compressed and high-passed copies, the finest first, each half as wide as the last."""
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, numbers: Sequence[int]) -> "Frames":
-        chosen = copy(self)
-        chosen.values, chosen.pyramids = self.values[list(numbers)], [self.pyramids[number] for number in numbers]
-        return chosen
+        return Frames(self.values[list(numbers)], [self.pyramids[number] for number in numbers])
 
     def level(self, number: int) -> Tensor:
         """One copy of every frame, (frames, 1, rows, columns), on the CPU."""
         return torch.from_numpy(np.stack([pyramid[number] for pyramid in self.pyramids])[:, None])
 
+    @cached_property
+    def _spectra(self) -> Tensor:
+        return torch.fft.rfft2(self.level(1)[:, 0])
+
     def shifts_from(self, reference: "Frames") -> Tensor:
         """Each frame's (y, x) shift in pixels, by partly whitened correlation."""
-        first, second = reference.pyramids[0][1], self.level(1)[:, 0].numpy()
-        cross = fft.rfft2(second) * fft.rfft2(first).conj()
-        scores = fft.irfft2(cross / np.sqrt(np.abs(cross) + 1e-12), first.shape)
-        sizes = np.array(first.shape)
-        peaks = np.stack(np.unravel_index(scores.reshape(len(self), -1).argmax(1), first.shape), 1)
+        shape = self.pyramids[0][1].shape
+        cross = self._spectra.numpy() * reference._spectra[0].numpy().conj()
+        cross *= 1 / np.sqrt(np.abs(cross) + 1e-12)
+        scores, sizes = torch.fft.irfft2(torch.from_numpy(cross), shape).numpy(), np.array(shape)
+        peaks = np.stack(np.unravel_index(scores.reshape(len(self), -1).argmax(1), shape), 1)
         return torch.from_numpy(((peaks + sizes // 2) % sizes - sizes // 2) * self.shape / sizes).float()
 
     def match(self, reference: "Frames", field: Tensor) -> np.ndarray:

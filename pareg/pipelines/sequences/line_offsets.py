@@ -2,13 +2,14 @@
 
 from functools import lru_cache
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from pareg.core.separable import Taps, spline_taps
 from pareg.core.splines import basis, tensor_roughness
-from pareg.pipelines.sequences.compiled import add_scaled, compiled, dot, interpolate
+from pareg.core.compiled import add_scaled, compiled, dot, interpolate
 from pareg.pipelines.sequences.frames import blur, compress, rescaled
 
 ALONG_KNOTS, ACROSS_KNOTS = 6, 10
@@ -84,6 +85,11 @@ def _penalty(knots: tuple[int, int]) -> np.ndarray:
     return tensor_roughness(knots, weights).double().numpy()
 
 
+def _packed(rows: np.ndarray) -> np.ndarray:
+    """A contiguous copy. numpy alone is several times slower at it where the rows are a frame's columns."""
+    return cv2.transpose(rows.T.copy()) if rows.strides[1] > rows.strides[0] else rows.copy()
+
+
 def _fit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The offsets' coefficients for a frame whose lines are rows, and their inverse covariance."""
     lines, length = rows.shape
@@ -91,8 +97,8 @@ def _fit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     penalty = _penalty(knots)
     stride = 2 * -(-((lines - 1) // 2) // FINE_LINES)
     across = spline_taps(knots[0], lines).every(slice(1, lines - 1, stride))
-    returns = compress(blur(rows[1 : lines - 1 : stride].copy(), 0, 1.0))
-    forward = blur(np.ascontiguousarray(rows[: lines - 2 : stride] + rows[2::stride]), 0, 0.85)
+    returns = compress(blur(_packed(rows[1 : lines - 1 : stride]), 0, 1.0))
+    forward = blur(_packed(rows[: lines - 2 : stride] + rows[2::stride]), 0, 0.85)
     target = compress(rescaled(forward, (len(forward), length // 2)))
 
     few, sigma = slice(None, None, -(-len(target) // COARSE_LINES)), max(length / 160, 1.5)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pareg.core.separable import Taps, spline_taps
 from pareg.pipelines.sequences.base import SequenceMethod
-from pareg.pipelines.sequences.compiled import add_scaled, compiled, dot
+from pareg.core.compiled import add_scaled, compiled, dot
 from pareg.pipelines.sequences.frames import Frames, blur, rescaled
 from pareg.pipelines.sequences.spline_model import SplineModel
 
