@@ -11,7 +11,7 @@ import torch
 import pareg
 from pareg.core.motion import Motion
 from pareg.core.runtime import available_cores
-from pareg.evaluation.measure.diameters import full_width
+from pareg.evaluation.measure.diameters import full_widths
 from pareg.evaluation.phantoms import Breast, EarMovie, Visit
 from pareg.io.formats import write_image
 from pareg.io.tables import write_table
@@ -48,5 +48,5 @@ def artery_ratio(movie: EarMovie, frames: np.ndarray, motion: Motion) -> float:
     near, few = np.abs(distance) < 15, max(len(frames) // 8, 1)
     bins = (4 * (distance[near] + 15)).astype(int)
     means = (part.mean(0)[:, 60:-60][near] for part in (frames[:few], frames[-few:]))
-    first, last = (full_width(np.bincount(bins, mean) / np.bincount(bins)) for mean in means)
-    return last / first
+    first, last = full_widths(np.array([np.bincount(bins, mean) / np.bincount(bins) for mean in means]))
+    return float(last / first)

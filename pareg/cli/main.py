@@ -43,6 +43,7 @@ def run() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's stop also cleans up
     # With huge pages, filling a new volume takes a fraction of the page faults. torch reads this on import.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.set_threshold(100_000)  # importing torch makes so many objects that the usual 700 costs a fifth of a second
     status = main(sys.argv[1:])
     gc.freeze()  # or the exit would spend half a second collecting the libraries' objects
     sys.exit(status)

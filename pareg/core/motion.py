@@ -6,7 +6,7 @@ it has the frames' shape, and otherwise holds the coefficients of a cubic B-spli
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from pareg.core.splines import basis
 
 _cached_identity = lru_cache(16)(identity_index)
 
-BATCH_VALUES = {"cpu": 1_000_000, "cuda": 5_000_000}
+BATCH_VALUES = {"cpu": 2_000_000, "cuda": 5_000_000}
 
 
 def batch_size(frame_shape: Sequence[int], device: torch.device) -> int:
@@ -34,6 +34,15 @@ def expand(field: Tensor, shape: Sequence[int], samples: Sequence[int] | None = 
         return resize(field, samples or shape).clone()
     sizes = zip(field.shape[-2:], shape, samples or shape, strict=True)
     return apply_bands(field, [spline_band(*size) for size in sizes])
+
+
+def _expand_part(field: Tensor, shape: Sequence[int], part: Sequence[slice]) -> Tensor:
+    """`expand` at some rows and columns only."""
+    if field.shape[-2:] == tuple(shape):
+        return field[..., *part]
+    sizes = zip(field.shape[-2:], shape, part, strict=True)
+    down, across = (basis(knots, length, device=field.device)[own] for knots, length, own in sizes)
+    return down @ field @ across.T if len(down) < len(across) else down @ (field @ across.T)
 
 
 def lookup(field: Tensor, shape: Sequence[int], samples: Sequence[int] | None = None) -> Tensor:
@@ -112,14 +121,7 @@ class Lines:
     def _offset_lookup(self, shape: Sequence[int]) -> Tensor:
         """Into the image of the odd lines alone."""
         assert self.offsets is not None and self.axis is not None
-        if self.offsets.shape[2:] == tuple(shape):
-            offsets = self._odd(self.offsets[:, 0])
-        else:
-            bases = [
-                basis(*size, device=self.offsets.device) for size in zip(self.offsets.shape[2:], shape, strict=True)
-            ]
-            bases[1 - self.axis] = bases[1 - self.axis][1::2]
-            offsets = bases[0] @ (self.offsets[:, 0] @ bases[1].T)
+        offsets = _expand_part(self.offsets[:, 0], shape, self._odd_part)
         index = _cached_identity(tuple(offsets.shape[1:]), offsets.device).expand(len(offsets), -1, -1, -1).clone()
         index[:, self.axis] += offsets
         return index
@@ -209,13 +211,18 @@ class Motion:
         offsets = None if self.lines.offsets is None else self.lines.offsets.to(device)
         return Motion(replace(self.lines, offsets=offsets), self.frames.to(device))
 
+    @cached_property
+    def _reach(self) -> int:
+        """More pixels than any place moves: a spline never exceeds its coefficients."""
+        return int(self.frames.abs().max()) + 1
+
     def correct(self, frames: Tensor, interpolation: Interpolation = "cubic", lined: Tensor | None = None) -> Tensor:
         """Raw (frames, planes, rows, columns) in the reference's place. `lined` is the first pass, if already made."""
         lined = self.lines.correct(frames, interpolation) if lined is None else lined
         resampler, shape = Resampler(lined, interpolation), frames.shape[2:]
         result = _quickly_moved(resampler, self.frames, shape, (slice(None),) * 2, blank=True)
         if result is None:
-            result = resampler(lookup(self.frames, shape), border=int(self.frames.abs().max()) + 1)
+            result = resampler(lookup(self.frames, shape), border=self._reach)
         still = ~self.frames.flatten(1).any(1)
         if self.lines.offsets is not None:
             still &= ~self.lines.offsets.flatten(1).any(1)
@@ -226,7 +233,11 @@ class Motion:
 
     def seen(self, shape: Sequence[int]) -> Tensor:
         """(frames, 1, rows, columns): 1 where a corrected frame has data, else 0."""
-        return inside(lookup(self.frames, shape), tuple(shape))
+        seen, identity = self.frames.new_ones(len(self), 1, *shape), _cached_identity(tuple(shape), self.frames.device)
+        for end in (slice(self._reach), slice(-self._reach, None)):
+            for strip in ((end, slice(None)), (slice(None), end)):
+                seen[..., *strip] = inside(_expand_part(self.frames, shape, strip) + identity[:, *strip], tuple(shape))
+        return seen
 
     def restore(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
         """The inverse of `correct`: from the reference's place to where the raw frames were."""

@@ -34,8 +34,9 @@ def hue_intersection(before: Tensor, after: Tensor) -> float | None:
     low, high = (float(end) for end in before.aminmax())
     if high == low:
         return None
-    old, new = (frame.clamp(low, high).histc(HUE_BINS, low, high) / frame.numel() for frame in (before, after))
-    return float(torch.minimum(old, new).sum())
+    hues = ((frame - low).mul_(HUE_BINS / (high - low)).clamp_(0, HUE_BINS - 1).byte() for frame in (before, after))
+    old, new = (own.flatten().bincount(minlength=HUE_BINS) for own in hues)
+    return int(torch.minimum(old, new).sum()) / before.numel()
 
 
 def information_matrix(frames: Tensor) -> np.ndarray:

@@ -12,6 +12,7 @@ from torch import Tensor
 from pareg.core.filters import normalise
 from pareg.core.grid import Grid
 from pareg.core.motion import Motion, expand
+from pareg.core.runtime import Result, in_threads
 from pareg.core.vesselness import VESSEL_LEVEL, frangi
 from pareg.evaluation import movie_metrics
 from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
@@ -25,6 +26,10 @@ STAGES = ("before", "after")
 
 def _evenly(numbers: np.ndarray, count: int) -> np.ndarray:
     return numbers[np.unique(np.rint(np.linspace(0, len(numbers) - 1, count)).astype(int))] if len(numbers) else numbers
+
+
+def _by_stage(work: Callable[[str], Result]) -> dict[str, Result]:
+    return dict(zip(STAGES, in_threads(work, STAGES), strict=True))
 
 
 @dataclass(eq=False)
@@ -60,9 +65,8 @@ class MovieReview:
     @cached_property
     def thumbnails(self) -> dict[str, Tensor]:
         """The `shown` frames, (n, rows, columns), on fewer pixels."""
-        return {
-            stage: torch.stack([self._thumbnail(self.frame[stage](n)) for n in self.shown.tolist()]) for stage in STAGES
-        }
+        numbers = self.shown.tolist()
+        return _by_stage(lambda stage: torch.stack([self._thumbnail(self.frame[stage](n)) for n in numbers]))
 
     def _vessels(self, frame: Tensor) -> Tensor:
         return frangi(normalise(self._thumbnail(frame), 1, 99.9), (1, 1), (1.5,)) > VESSEL_LEVEL
@@ -70,10 +74,10 @@ class MovieReview:
     def _scores(self, stage: str) -> dict[str, float | None]:
         reference = self.frame[stage](self.first)
         vessels, rows = self._vessels(reference), []
+        known = self.motion(self.first).seen(self.grid.shape)[0, 0] if stage == "after" else torch.ones(self.grid.shape)
         for number in self.scored.tolist():
-            frame, seen = self.frame[stage](number), torch.ones(self.grid.shape)
-            if stage == "after":
-                seen = (self.motion(number).seen(self.grid.shape) * self.motion(self.first).seen(self.grid.shape))[0, 0]
+            frame = self.frame[stage](number)
+            seen = self.motion(number).seen(self.grid.shape)[0, 0] * known if stage == "after" else known
             overlap = dice(vessels, self._vessels(frame), self._thumbnail(seen) > 0.99)
             rows.append(similarity(reference, frame, seen > 0) | {"dsc": overlap})
         scores = {name: movie_metrics.mean_of([row[name] for row in rows]) for name in (rows[0] if rows else ())}
@@ -122,11 +126,13 @@ class MovieReview:
 
     @cached_property
     def information(self) -> dict[str, np.ndarray]:
-        return {stage: movie_metrics.information_matrix(self.thumbnails[stage]) for stage in STAGES}
+        thumbnails = self.thumbnails
+        return _by_stage(lambda stage: movie_metrics.information_matrix(thumbnails[stage]))
 
     @cached_property
     def ssim_by_interval(self) -> dict[str, dict[int, float | None]]:
-        return {stage: movie_metrics.ssim_by_interval(self.thumbnails[stage], self.shown) for stage in STAGES}
+        thumbnails = self.thumbnails
+        return _by_stage(lambda stage: movie_metrics.ssim_by_interval(thumbnails[stage], self.shown))
 
     def metrics(self) -> dict[str, Any]:
         good = self.quality[~self.bad]
@@ -139,7 +145,7 @@ class MovieReview:
         }
         level, reasons = verdict(MOVIE_CHECKS, evidence)
         lines = self._line_scores()
-        scores = {stage: self._scores(stage) | lines[stage] for stage in STAGES}
+        scores = _by_stage(lambda stage: self._scores(stage) | lines[stage])
         for stage in STAGES if len(self.shown) > 1 else ():
             scores[stage]["mi"] = float(self.information[stage][np.triu_indices(len(self.shown), 1)].mean())
         return {

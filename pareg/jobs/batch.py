@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,9 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import dask
 import psutil
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
 
@@ -95,6 +98,9 @@ def _client(scheduler: str | None, workers: int | None, cases: int) -> Iterator[
     fitting = min(cases, available_cores(), max(int(psutil.virtual_memory().available / BYTES_PER_WORKER), 1))
     local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": None, "silence_logs": logging.CRITICAL}
     with (
+        # Dask puts its workers' environment into ours. Its trim threshold makes them fault in every array anew.
+        patch.dict(os.environ),
+        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
         LocalCluster(n_workers=workers or fitting, threads_per_worker=1, **local) as cluster,
         Client(cluster) as client,
     ):

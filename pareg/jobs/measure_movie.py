@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import torch
 from pareg.core.errors import InputError
 from pareg.core.motion import Lines, Motion
 from pareg.core.rois import Region, Section
-from pareg.evaluation.measure.diameters import Caliper, main_vessels
+from pareg.evaluation.measure.diameters import Caliper
+from pareg.evaluation.measure.sections import main_vessels
 from pareg.evaluation.report import figures, measure_figures
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION, MotionFile
@@ -31,16 +33,15 @@ class _Movie:
     def __init__(self, stacks: dict[str, Stack], channel: int | None, log: MotionFile | None) -> None:
         self.stacks, self.channel, self.log = stacks, channel, log
 
-    def stretch(self, section: Section, numbers: np.ndarray) -> float:
-        """A section's mean length in these raw frames over its length here: the reference frame is distorted too."""
-        if self.log is None:
-            return 1.0
-        ends = np.array([section.start, section.end], float)[:, ::-1]
+    def stretches(self, sections: Sequence[Section], numbers: np.ndarray) -> np.ndarray:
+        """Each section's mean length in these raw frames over its length here: the reference is distorted too."""
+        if self.log is None or not sections:
+            return np.ones(len(sections))
+        ends = np.array([[own.start, own.end] for own in sections], float).reshape(-1, 2)[:, ::-1]
         shifts = (Motion(Lines(), self.log.read(number, number + 1).frames) for number in numbers.tolist())
-        lengths = [
-            np.linalg.norm(np.diff(own.move_points(ends, self.log.shape, to_raw=True), axis=0)) for own in shifts
-        ]
-        return float(np.mean(lengths) / np.linalg.norm(ends[1] - ends[0]))
+        places = np.array([ends, *(own.move_points(ends, self.log.shape, to_raw=True) for own in shifts)])
+        lengths = np.linalg.norm(places[:, 1::2] - places[:, ::2], axis=2)
+        return lengths[1:].mean(0) / lengths[0]
 
     def frames(self, number: int) -> dict[str, np.ndarray]:
         """NaN where a corrected frame has no data."""
@@ -78,10 +79,11 @@ def _courses(
 ) -> dict[str, dict[str, np.ndarray]]:
     """By quantity and place, a value for each frame; NaN in bad frames."""
     main = movie.stacks["intensity"]
-    calipers = {roi.name: Caliper(roi, main.shape, main.grid.spacing) for roi in rois if isinstance(roi, Section)}
+    sections = [roi for roi in rois if isinstance(roi, Section)]
+    calipers = {section.name: Caliper(section, main.shape, main.grid.spacing) for section in sections}
     good = np.flatnonzero(~bad)
     sampled = good[:: -(-len(good) // MEAN_FRAMES) | 1]  # an odd step, since every second frame may be scanned backward
-    stretches = {roi.name: movie.stretch(roi, sampled) for roi in rois if isinstance(roi, Section)}
+    stretches = dict(zip(calipers, movie.stretches(sections, sampled), strict=True))
     pixels = {roi.name: roi.pixels(main.shape) for roi in rois if isinstance(roi, Region)}
     series: dict[str, dict[str, np.ndarray]] = defaultdict(lambda: defaultdict(lambda: np.full(len(main), np.nan)))
     for number, _ in main.runs("measuring", 1):
@@ -101,7 +103,8 @@ def measure_movie(result: Path, metrics: dict[str, Any], rois: Path | None, out:
     with MotionFile(result / MOTION) as log:
         (movie, raw), bad = _open(result, metrics, log), log.bad
         main, good = movie.stacks["intensity"], np.flatnonzero(~bad)
-        mean = np.mean([movie.frames(n)["intensity"] for n in good[:: -(-len(good) // MEAN_FRAMES)].tolist()], 0)
+        sampled = good[:: -(-len(good) // MEAN_FRAMES)].tolist()
+        mean = reduce(np.add, (movie.frames(number)["intensity"] for number in sampled)) / len(sampled)
         places = main_vessels(mean) if rois is None else read_rois(rois)
         if not places:
             raise InputError("no straight stretch of vessel was found to measure; give --rois")

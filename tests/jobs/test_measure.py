@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import pareg
 from pareg.core.image import Volume
-from pareg.evaluation.measure.diameters import STEP, full_width
+from pareg.evaluation.measure.diameters import STEP, full_widths
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.evaluation.phantoms.breast import LIT_DEPTH, SIGMAS
 from pareg.evaluation.phantoms.ear import ARTERY_SO2, VEIN_WIDTH
@@ -29,8 +29,9 @@ def course(table, roi, quantity, column="value"):
 
 def test_full_width_of_a_gaussian_and_of_no_vessel():
     places = np.arange(-25, 25, STEP)
-    assert STEP * full_width(5 + 2 * 0.5 ** ((2 * (places - 1.3) / 9) ** 2)) == pytest.approx(9, rel=0.01)
-    assert np.isnan(full_width(places))
+    wide, narrow = (5 + 2 * 0.5 ** ((2 * (places - 1.3) / width) ** 2) for width in (9, 4))
+    profiles = np.array([wide, places, narrow, 0 * places, np.where(places == 20, np.nan, wide)])
+    np.testing.assert_allclose(STEP * full_widths(profiles), [9, np.nan, 4, np.nan, np.nan], rtol=0.01)
 
 
 def test_diameter_and_so2_follow_the_truth_in_every_frame(tmp_path):
@@ -127,7 +128,7 @@ def test_a_narrowing_vessel_keeps_its_change(tmp_path):
     )
     index = np.moveaxis(breast.grid.to_index(profile), -1, 0)
     images = result.review.fixed.image, result.registered
-    widths = [0.05 * full_width(np.median(ndimage.map_coordinates(image.values, index), 0)) for image in images]
+    widths = 0.05 * full_widths(np.array([np.median(ndimage.map_coordinates(own.values, index), 0) for own in images]))
     assert widths[0] == pytest.approx(2.355 * SIGMAS[0], rel=0.1)
     assert widths[1] / widths[0] == pytest.approx(0.7, abs=0.05)
 

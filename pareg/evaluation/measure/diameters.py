@@ -1,45 +1,55 @@
-"""Vessel diameters in a frame, and where to take them."""
+"""Vessel diameters in a frame."""
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
 from pareg.core.errors import InputError
-from pareg.core.rois import Region, Section
+from pareg.core.rois import Section
 
 STEP, STRIP = 0.25, 7
 """Pixels between a profile's samples, and the pixels of a vessel's length that one profile averages."""
-MOST_SECTIONS = 6
 
 
-def _crossings(profile: np.ndarray, peak: int, level: float) -> tuple[float, float]:
-    """Where the profile first falls to `level` on either side of the peak; NaN if it does not."""
-    found = []
-    for side, sign in ((profile[peak::-1], -1), (profile[peak:], 1)):
-        below = np.flatnonzero(side < level)
-        if not len(below) or not below[0]:
-            return np.nan, np.nan
-        n = below[0]
-        found.append(peak + sign * (n - (level - side[n]) / (side[n - 1] - side[n])))
-    return found[0], found[1]
+def _crossings(profiles: np.ndarray, peaks: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each profile first falls to its level on either side of its peak; NaN where it does not."""
+    rows, places = np.arange(len(profiles)), np.arange(profiles.shape[1])
+    below = profiles < levels[:, None]
+    left = np.where(below & (places < peaks[:, None]), places, -1).max(1)
+    right = np.where(below & (places > peaks[:, None]), places, len(places)).min(1)
+    found = (left >= 0) & (right < len(places)) & ~below[rows, peaks]
+
+    def refined(outer: np.ndarray, inward: int) -> np.ndarray:
+        low, high = (profiles[rows, np.where(found, outer + step, 0)] for step in (0, inward))
+        return outer + inward * (levels - low) / np.where(found, high - low, np.nan)
+
+    return refined(left, 1), refined(right, -1)
 
 
-def full_width(profile: np.ndarray) -> float:
-    """The full width at half maximum, in samples, of the highest peak above its surroundings."""
-    if not np.isfinite(profile).all():
-        return np.nan
-    smooth, places = ndimage.gaussian_filter1d(profile, 1 / STEP, mode="nearest"), np.arange(len(profile))
-    peak = int(smooth.argmax())
-    left, right = _crossings(smooth, peak, (smooth[peak] + smooth.min()) / 2)
-    if np.isnan(left):
-        return np.nan
-    # Speckle would lift a plain maximum and lower a plain minimum, so both levels come from many samples.
-    offset = (places - (left + right) / 2) / (right - left)
+def full_widths(profiles: np.ndarray) -> np.ndarray:
+    """For each row, the full width at half maximum, in samples, of the highest peak above its surroundings.
+
+    NaN for a row with a gap or without such a peak.
+    """
+    profiles = np.where(np.isfinite(profiles).all(1, keepdims=True), profiles, 0).astype(float)
+    smooth = ndimage.gaussian_filter1d(profiles, 1 / STEP, mode="nearest")
+    highest, lowest = smooth.max(1), smooth.min(1)
+    left, right = _crossings(smooth, smooth.argmax(1), (highest + lowest) / 2)
+    found, middle = np.isfinite(left), np.nan_to_num((left + right) / 2)
+    offset = (np.arange(profiles.shape[1]) - middle[:, None]) / np.where(found, right - left, 1)[:, None]
+
+    # Speckle would lift a plain maximum and lower a plain minimum, so both levels come from many samples:
+    # the top from a parabola through the core, the floor from the 30th percentile of the surroundings.
     core, around = np.abs(offset) <= 0.27, np.abs(offset) > 0.9
-    top = np.polyfit(offset[core], profile[core], 2)[-1] if core.sum() > 3 else smooth[peak]
-    floor = np.percentile(profile[around], 30) if around.any() else smooth.min()
-    left, right = _crossings(profile, round((left + right) / 2), (top + floor) / 2)
-    return right - left
+    powers = np.stack([core, core * offset, core * offset**2], 1)
+    parabolas = np.linalg.solve(powers @ powers.mT + 1e-12 * np.eye(3), powers @ profiles[..., None])
+    top = np.where(core.sum(1) > 3, parabolas[:, 0, 0], highest)
+    ranked = np.sort(np.where(around, profiles, profiles.max(1, keepdims=True)), 1)
+    rank, share = np.divmod(0.3 * (around.sum(1) - 1).clip(0), 1)
+    under, over = np.take_along_axis(ranked, rank.astype(int)[:, None] + [0, 1], 1).T
+    floor = np.where(around.any(1), under + share * (over - under), lowest)
+    left, right = _crossings(profiles, np.rint(middle).astype(int), (top + floor) / 2)
+    return np.where(found, right - left, np.nan)
 
 
 class Caliper:
@@ -70,45 +80,10 @@ class Caliper:
     def __call__(self, frame: np.ndarray) -> float:
         """NaN if fewer than half of the strips have data and show a vessel."""
         values = cv2.remap(frame, self.x, self.y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT, borderValue=np.nan)
-        widths = np.array([full_width(strip) for strip in values.reshape(-1, STRIP, values.shape[1]).mean(1)])
+        widths = full_widths(values.reshape(-1, STRIP, values.shape[1]).mean(1))
         if np.isfinite(widths).mean() < 0.5:
             return np.nan
         usual = np.nanmedian(widths)
         return float(
             self.unit * widths[np.abs(widths - usual) <= max(0.15 * usual, np.nanmin(np.abs(widths - usual)))].mean()
         )
-
-
-def main_vessels(image: np.ndarray) -> list[Section | Region]:
-    """Sections across the widest straight, lone stretches of vessel in a mean image, and a region inside each."""
-    known = np.isfinite(image)
-    smooth = ndimage.gaussian_filter(np.where(known, image, np.nanmin(image, initial=np.inf)), 1.0)
-    if not known.any() or not np.ptp(smooth):
-        return []
-    grey = ((smooth - smooth.min()) * 255 / np.ptp(smooth)).astype(np.uint8)
-    radius = ndimage.distance_transform_edt(cv2.threshold(grey, 0, 1, cv2.THRESH_OTSU)[1])
-    dy, dx = np.gradient(smooth)
-    yy, xx, xy = (ndimage.gaussian_filter(product, 8) for product in (dy * dy, dx * dx, dx * dy))
-    straight, angle = np.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-30), np.arctan2(2 * xy, xx - yy) / 2
-    clear = (
-        ndimage.distance_transform_edt(np.pad(known, 1))[1:-1, 1:-1] > np.hypot(2.2 * radius + 4, Section.width / 2) + 4
-    )
-    score = (
-        radius
-        * straight**8
-        * ((radius >= ndimage.maximum_filter(radius, 3)) & (radius >= 2) & (straight > 0.8) & clear)
-    )
-    y, x = np.indices(image.shape)
-    found: list[Section | Region] = []
-    while len(found) < 2 * MOST_SECTIONS and score.max() > 0:
-        at = np.unravel_index(score.argmax(), score.shape)
-        centre, across = np.array(at[::-1], float), np.array([np.cos(angle[at]), np.sin(angle[at])])
-        along, reach, name = across[::-1] * [1, -1], 2.2 * radius[at] + 4, f"vessel {len(found) // 2 + 1}"
-        corners = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * [max(0.35 * radius[at], 1), 8]
-        found.append(Section(name, tuple(centre - reach * across), tuple(centre + reach * across)))
-        found.append(Region(name, (centre + corners @ np.array([across, along]),)))
-        # The rest of this vessel, as far as it runs roughly straight, is taken.
-        aside, ahead = (np.abs((x - centre[0]) * axis[0] + (y - centre[1]) * axis[1]) for axis in (across, along))
-        parallel = np.abs(np.cos(angle - angle[at])) > 0.95
-        score[(np.hypot(aside, ahead) < 2 * reach) | (parallel & (aside < reach + 0.04 * ahead))] = 0
-    return found

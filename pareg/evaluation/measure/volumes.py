@@ -28,7 +28,8 @@ def _local_peak(volume: Volume, reach: float) -> Volume:
     """The maximum within about `reach`, on cells of half that size."""
     pool = functional.max_pool3d if volume.grid.ndim == 3 else functional.max_pool2d
     cells = np.maximum(np.rint(reach / 2 / volume.grid.spacing), 1).astype(int).tolist()
-    peaks = pool(pool(volume.values[None], cells, ceil_mode=True), 5, 1, 2)[0]
+    pooled = pool(volume.values[None], cells, ceil_mode=True)[0]
+    peaks = torch.from_numpy(ndimage.maximum_filter(pooled.cpu().numpy(), 5))  # separable, as torch's pooling is not
     return Volume(peaks, volume.grid.resized(peaks.shape))
 
 

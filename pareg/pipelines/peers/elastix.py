@@ -89,9 +89,7 @@ def _parameter_object(maps: Sequence[ParameterMap]) -> Any:
     return parameters
 
 
-def register(
-    fixed: Volume, moving: Volume, mask: Volume, maps: Sequence[ParameterMap], nodes: Grid
-) -> Deformation:
+def register(fixed: Volume, moving: Volume, mask: Volume, maps: Sequence[ParameterMap], nodes: Grid) -> Deformation:
     """Run the stages in `maps`, sampling in the fixed `mask`, and tabulate the result at `nodes`."""
     if not mask.values.any():
         return Deformation.identity(fixed.grid)

@@ -54,7 +54,7 @@ def _pyramid(frame: np.ndarray) -> list[np.ndarray]:
     while len(levels) < 3 or min(shape) >= 2 * COARSEST_SIDE:
         shape = tuple(n // 2 if min(shape) >= COARSEST_SIDE else n for n in shape)
         levels.append(blur(rescaled(levels[-1], shape), 0.55, 0.55))
-    light = blur(levels[2], 1.4, 1.4)
+    light = blur(levels[2], 2.0, 2.0)
     return [np.subtract(level, rescaled(light, level.shape), out=level) for level in levels]
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pareg.core.compiled import add_scaled, compiled, dot, interpolate
 from pareg.core.separable import Taps, spline_taps
 from pareg.core.splines import basis, tensor_roughness
-from pareg.core.compiled import add_scaled, compiled, dot, interpolate
 from pareg.pipelines.sequences.frames import blur, compress, rescaled
 
 ALONG_KNOTS, ACROSS_KNOTS = 6, 10

@@ -67,7 +67,7 @@ class SplineModel:
         orders = {1: 0.02, 2: 0.1, 3: 1.0}
         weights = {(i, n - i): weight * comb(n, i) for n, weight in orders.items() for i in range(n + 1)}
         spline = tensor_roughness(self.coarse, weights) + self._flatness(empty)
-        shears = [0.3 * torch.eye(n) + 100.0 * roughness(n, 2) for n in self.sizes[1:]]
+        shears = [3.0 * torch.eye(n) + 50.0 * roughness(n, 2) for n in self.sizes[1:]]
         return torch.block_diag(spline, spline, *shears)
 
     def normal(self, weights: Tensor) -> Tensor:

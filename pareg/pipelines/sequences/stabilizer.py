@@ -3,6 +3,7 @@
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Literal
 
 import cv2
@@ -197,8 +198,8 @@ class Stabilizer:
         """The mean of those frames that match the present reference well, once corrected."""
         result = self.correct(values[:, 0].cpu().numpy())
         good = np.flatnonzero(result.quality >= 0.8 * np.median(result.quality))
-        seen = result.motion.seen(values.shape[2:])[good].sum(0)
-        total = to_tensor(result.frames[good].sum(0), self.device)
+        seen = reduce(torch.add, (result.motion[n : n + 1].seen(values.shape[2:])[0] for n in good))
+        total = to_tensor(reduce(np.add, (result.frames[n] for n in good)), self.device)
         return torch.where(seen > 0, total / seen, total.sum() / seen.sum())[None]
 
     @torch.inference_mode()

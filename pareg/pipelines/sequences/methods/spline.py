@@ -7,15 +7,16 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from pareg.core.compiled import add_scaled, add_spline, compiled, dot, mix_rows
 from pareg.core.separable import Taps, spline_taps
 from pareg.pipelines.sequences.base import SequenceMethod
-from pareg.core.compiled import add_scaled, compiled, dot
 from pareg.pipelines.sequences.frames import Frames, blur, rescaled
 from pareg.pipelines.sequences.spline_model import SplineModel
 
-STEPS = (2, 2, 3)
+STEPS = 3
+"""Gauss-Newton steps on each copy."""
 SHARES = (0.45, 0.5, 0.8)
-"""Gauss-Newton steps and the share of pixels used: in the finest copy, the next, and each coarser one."""
+"""The share of pixels used: in the finest copy, the next, and each coarser one."""
 CELL = 4
 """Change is judged in cells of this many pixels of the finest copy."""
 
@@ -42,13 +43,23 @@ class _Level(NamedTuple):
 @compiled
 def _along(taps: Taps, coefficients: np.ndarray, values: np.ndarray, adjoint: bool) -> None:
     """Add a 1D spline to `values`, or the forces in `values` to its coefficients."""
+    if not adjoint:
+        add_spline(values, taps, coefficients)
+        return
     first, weight = taps.first, taps.weight
+    a = b = c = d = np.float32(0)
     for i in range(len(values)):
-        for k in range(4):
-            if adjoint:
-                coefficients[np.uint32(first[i] + k)] += weight[i, k] * values[i]
-            else:
-                values[i] += weight[i, k] * coefficients[np.uint32(first[i] + k)]
+        value = values[i]
+        a, b, c, d = (
+            a + weight[i, 0] * value,
+            b + weight[i, 1] * value,
+            c + weight[i, 2] * value,
+            d + weight[i, 3] * value,
+        )
+        if i + 1 == len(values) or first[i + 1] != first[i]:
+            for k, total in enumerate((a, b, c, d)):
+                coefficients[first[i] + k] += total
+            a = b = c = d = np.float32(0)
 
 
 @compiled
@@ -80,20 +91,20 @@ def _step(parameters: np.ndarray, frame: np.ndarray, level: _Level, trust: np.nd
     ones = np.ones(width, np.float32)
     dy, dx, fy, fx = ones.copy(), ones.copy(), ones.copy(), ones.copy()
     flat, (scale_y, scale_x) = frame.ravel(), level.scale
+    half, last_y, last_x = np.float32(0.5), np.float32(height - 1.5), np.float32(width - 1.5)
     for y in range(height):
         first, weight = level.down.first[y], level.down.weight[y]
-        slide = slides[y] * scale_x
+        mix_rows(dy, lines[0], level.down, y)
+        mix_rows(dx, lines[1], level.down, y)
         for i in range(width):  # numba fills slices far more slowly
-            dy[i], dx[i], fy[i], fx[i] = y, slide, 0, 0
-        for k in range(4):
-            add_scaled(dy, lines[0, first + k], weight[k] * scale_y)
-            add_scaled(dx, lines[1, first + k], weight[k] * scale_x)
+            dy[i], dx[i] = np.float32(y) + dy[i] * scale_y, np.float32(np.int32(i)) + (dx[i] + slides[y]) * scale_x
+            fy[i] = fx[i] = 0
         for pixel in range(starts[y], starts[y + 1]):
             x, cell = columns[pixel], cells[pixel]
-            v, u = dy[x], np.float32(x) + dx[x]
-            if 0.5 <= v < height - 1.5 and 0.5 <= u < width - 1.5:
-                top, left = np.uint64(v), np.uint64(u)
-                at, below, one = top * np.uint64(width) + left, np.uint64(width), np.uint64(1)
+            v, u = dy[x], dx[x]
+            if (v >= half) & (v < last_y) & (u >= half) & (u < last_x):
+                top, left = np.int32(v), np.int32(u)
+                at, below, one = np.uint64(top * width + left), np.uint64(width), np.uint64(1)
                 upper = flat[at] + (u - np.float32(left)) * (flat[at + one] - flat[at])
                 lower = flat[at + below] + (u - np.float32(left)) * (flat[at + below + one] - flat[at + below])
                 residual = upper + (v - np.float32(top)) * (lower - upper) - values[pixel]
@@ -126,7 +137,7 @@ def _level(
     own = np.square(slopes).sum(0)
     energy = blur(own, 2.0, 2.0) / (own.mean() + 1e-20)
     # Weak slopes are noise and must not pull; strong ones must not outvote the small vessels around them.
-    weight = energy / (energy + 0.02) / (1 + energy / 0.3) * (1 - rescaled(empty, reference.shape))
+    weight = energy / (energy + 0.02) / (1 + energy / 0.4) * (1 - rescaled(empty, reference.shape))
     weight[[0, -1]] = weight[:, [0, -1]] = 0
     worth = weight * own * energy / (energy + 0.1)
     weight[worth <= np.quantile(worth[::2, ::2], 1 - share)] = 0
@@ -171,26 +182,26 @@ class SplineTracker:
             _level(self.model, copy, empty, penalty, self.cells, SHARES[min(i, 2)]) for i, copy in enumerate(copies)
         ]
         counts = np.bincount(self.levels[1].cells, minlength=self.cells[0] * self.cells[1]).reshape(self.cells)
-        self.counts, self.used = blur(counts.astype(np.float32), 0.8, 0.8) + 1e-3, counts > 0
+        self.counts = blur(counts.astype(np.float32), 0.8, 0.8) + 1e-3
 
     def _trust(self, misfit: np.ndarray) -> np.ndarray:
         """A weight per cell that falls where a frame differs far more from the reference than it does elsewhere.
 
         Without it, both walls of a narrowing artery would drag the tissue around them along.
         """
-        misfit = blur(misfit.reshape(self.cells), 0.8, 0.8) / self.counts
-        ranked = np.sort(misfit[self.used])
-        usual = ranked[int(0.8 * len(ranked))] if len(ranked) else 1.0
-        return (1 / (1 + np.square(misfit / np.float32(1.6 * usual + 1e-8)))).ravel()
+        pooled = (blur(misfit.reshape(self.cells), 0.8, 0.8) / self.counts).ravel()
+        ranked = np.sort(pooled[misfit > 0])
+        usual = ranked[len(ranked) // 2] if len(ranked) else 1.0
+        return 1 / (1 + np.square(np.square(pooled / np.float32(2.5 * usual + 1e-7))))
 
     def _refine(self, parameters: np.ndarray, pyramid: list[np.ndarray]) -> None:
-        trust = np.ones(self.used.size, np.float32)
+        trust = np.ones(self.counts.size, np.float32)
         for number in range(len(pyramid) - 1, -1, -1):
-            for _ in range(STEPS[min(number, 2)]):
+            for step in range(STEPS):
                 misfit = np.zeros_like(trust)
                 _step(parameters, pyramid[number], self.levels[number], trust, misfit)
-            if number == 1:
-                trust = self._trust(misfit)
+                if (number, step) == (1, 1):  # any earlier, motion that is still left would pass for change
+                    trust = self._trust(misfit)
 
     def push(self, frames: Frames) -> Tensor:
         parameters = self.model.translation(frames.shifts_from(self.reference))

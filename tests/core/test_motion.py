@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pareg.core.motion import Lines, Motion, expand, lookup
+from pareg.core.sampling import inside
+
+SHAPES = st.tuples(st.integers(16, 50), st.integers(16, 90))
+KNOTS = st.tuples(st.integers(4, 9), st.integers(4, 15))
+AMPLITUDES = st.sampled_from([0.3, 3.0, 15.0, 200.0])
+
+
+def random_field(components, knots, amplitude, seed):
+    return amplitude * (2 * torch.rand(2, components, *knots, generator=torch.Generator().manual_seed(seed)) - 1)
+
+
+@given(SHAPES, KNOTS, AMPLITUDES, st.sampled_from([0, 1]), st.integers(0, 99))
+def test_a_spline_moves_frames_as_its_dense_field_does(shape, knots, amplitude, axis, seed):
+    """The first runs in the compiled loop, the second in OpenCV."""
+    frames = 1 + torch.rand(2, 3, *shape, generator=torch.Generator().manual_seed(seed))
+    offsets, field = random_field(1, knots, amplitude, seed), random_field(2, knots, amplitude, seed + 1)
+    spline = Motion(Lines(axis, offsets), field).correct(frames)
+    dense = Motion(Lines(axis, expand(offsets, shape)), expand(field, shape)).correct(frames)
+    assert ((spline - dense).abs() > 1e-3).sum() <= 3  # one place may round across the frame's edge
+
+
+@given(SHAPES, KNOTS, AMPLITUDES, st.integers(0, 99))
+def test_seen_marks_the_pixels_that_come_from_inside_the_frame(shape, knots, amplitude, seed):
+    field = random_field(2, knots, amplitude, seed)
+    for own in (field, expand(field, shape)):
+        assert (Motion(Lines(), own).seen(shape) != inside(lookup(field, shape), shape)).sum() <= 1
+
+
+@pytest.mark.parametrize("shift", [(2, -3), (-15, 15)])
+def test_a_whole_pixel_shift_moves_values_unchanged(shift):
+    frames = torch.randint(1, 65536, (1, 1, 16, 21), generator=torch.Generator().manual_seed(0)).float()
+    field = torch.tensor(shift).float().view(1, 2, 1, 1).expand(-1, -1, 5, 6)
+    expected = np.pad(frames[0, 0], 15)[15 + shift[0] :, 15 + shift[1] :][:16, :21]
+    np.testing.assert_allclose(Motion(Lines(), field).correct(frames)[0, 0], expected, atol=0.4)
