@@ -14,7 +14,7 @@ from pareg.core.runtime import available_cores
 from pareg.evaluation.measure.diameters import full_widths
 from pareg.evaluation.phantoms import Breast, EarMovie, Visit
 from pareg.io.formats import write_image
-from pareg.io.tables import write_table
+from pareg.io.points import write_pairs
 
 
 def print_hardware() -> None:
@@ -37,8 +37,7 @@ def write_pair(
     files = [folder / f"fixed.{suffix}", folder / f"moving.{suffix}", folder / "landmarks.csv"]
     write_image(files[0], breast.scan(first))
     write_image(files[1], breast.scan(visit))
-    header = [f"{image}_{axis}" for image in ("fixed", "moving") for axis in "xyz"]
-    write_table(files[2], header, np.hstack(breast.landmarks(visit)))
+    write_pairs(files[2], *breast.landmarks(visit))
     return files
 
 

@@ -14,7 +14,7 @@ from pareg.core.grid import Grid, homogeneous
 from pareg.core.runtime import use_threads
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.io.formats import write_image
-from pareg.io.tables import write_table
+from pareg.io.points import write_pairs
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -44,8 +44,7 @@ class Pair:
         self.landmark_file = folder / "landmarks.csv"
         for path, image in zip(self.files, (self.fixed, self.moving), strict=True):
             write_image(path, image)
-        header = [f"{image}_{axis}" for image in ("fixed", "moving") for axis in "xyz"]
-        write_table(self.landmark_file, header, np.hstack(self.landmarks))
+        write_pairs(self.landmark_file, *self.landmarks)
 
     def tre(self, deformation):
         return np.linalg.norm(deformation.to_moving(self.landmarks[0]) - self.landmarks[1], axis=1).mean()

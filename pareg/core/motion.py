@@ -1,24 +1,16 @@
-"""The motion of a run of frames, and what it does to frames and points.
-
-A field is a float32 tensor (frames, components, rows, columns) of displacements in pixels, (y, x). It is dense if
-it has the frames' shape, and otherwise holds the coefficients of a cubic B-spline that spans them.
-"""
+"""The motion of a run of frames, and what it does to frames and points."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pareg.core.filters import resize
-from pareg.core.sampling import Interpolation, Resampler, identity_index, inside, sample
-from pareg.core.separable import apply_bands, spline_band, spline_taps
-from pareg.core.splines import basis
-
-_cached_identity = lru_cache(16)(identity_index)
+from pareg.core.fields import cached_identity, expand, expand_part, invert, lookup, moved_points, quickly_moved
+from pareg.core.sampling import Interpolation, Resampler, identity_index, inside
 
 BATCH_VALUES = {"cpu": 2_000_000, "cuda": 5_000_000}
 
@@ -26,65 +18,6 @@ BATCH_VALUES = {"cpu": 2_000_000, "cuda": 5_000_000}
 def batch_size(frame_shape: Sequence[int], device: torch.device) -> int:
     """How many frames to work on at once: enough to hide the cost of each call, few enough to stay in the cache."""
     return int(np.clip(BATCH_VALUES[device.type] // np.prod(frame_shape), 1, 32))
-
-
-def expand(field: Tensor, shape: Sequence[int], samples: Sequence[int] | None = None) -> Tensor:
-    """A field's values at every pixel of frames of `shape`, or at the centres of fewer `samples`."""
-    if field.shape[-2:] == tuple(shape):
-        return resize(field, samples or shape).clone()
-    sizes = zip(field.shape[-2:], shape, samples or shape, strict=True)
-    return apply_bands(field, [spline_band(*size) for size in sizes])
-
-
-def _expand_part(field: Tensor, shape: Sequence[int], part: Sequence[slice]) -> Tensor:
-    """`expand` at some rows and columns only."""
-    if field.shape[-2:] == tuple(shape):
-        return field[..., *part]
-    sizes = zip(field.shape[-2:], shape, part, strict=True)
-    down, across = (basis(knots, length, device=field.device)[own] for knots, length, own in sizes)
-    return down @ field @ across.T if len(down) < len(across) else down @ (field @ across.T)
-
-
-def lookup(field: Tensor, shape: Sequence[int], samples: Sequence[int] | None = None) -> Tensor:
-    """The (frames, 2, ...) indices at which frames, or their copies of size `samples`, show the reference."""
-    index = expand(field, shape, samples)
-    if samples is not None:
-        index[:, 0] *= samples[0] / shape[0]
-        index[:, 1] *= samples[1] / shape[1]
-    return index.add_(_cached_identity(tuple(samples or shape), field.device))
-
-
-def invert(index: Tensor, at: Tensor | None = None) -> Tensor:
-    """The places that a dense lookup sends to each pixel, or to the (frames, 2, ...) indices `at`."""
-    identity = _cached_identity(tuple(index.shape[2:]), index.device)
-    target = identity.expand_as(index) if at is None else at
-    shift, found = index - identity, target
-    for step in range(30):
-        miss = target - found - sample(shift, found)
-        if miss.abs().max() < 1e-3:
-            break
-        found = found + (miss if step < 5 else miss / 2)
-    return found
-
-
-def _quickly_moved(
-    resampler: Resampler, field: Tensor, shape: Sequence[int], part: Sequence[slice], *, blank: bool
-) -> Tensor | None:
-    """A `part` of frames of `shape` along a field by the compiled loop, or None if that does not cover the case."""
-    values = resampler.values
-    if (
-        (resampler.interpolation, values.dtype, values.device.type) != ("cubic", torch.float32, "cpu")
-        or resampler.gaps is not None
-        or values.requires_grad
-        or field.requires_grad
-        or field.shape[2:] == tuple(shape)
-        or not float(field.abs().max()) < min(shape) <= max(shape) < 2**14  # which bounds its margins and indices
-    ):
-        return None
-    from pareg.core.spline_warp import warp_frames  # numba takes a fifth of a second to import
-
-    down, across = (spline_taps(*size).every(own) for *size, own in zip(field.shape[2:], shape, part, strict=True))
-    return warp_frames(resampler, field.float(), down, across, blank=blank)
 
 
 def sweep_lookup(length: int, sweep: float, *, inverse: bool = False) -> np.ndarray:
@@ -121,8 +54,8 @@ class Lines:
     def _offset_lookup(self, shape: Sequence[int]) -> Tensor:
         """Into the image of the odd lines alone."""
         assert self.offsets is not None and self.axis is not None
-        offsets = _expand_part(self.offsets[:, 0], shape, self._odd_part)
-        index = _cached_identity(tuple(offsets.shape[1:]), offsets.device).expand(len(offsets), -1, -1, -1).clone()
+        offsets = expand_part(self.offsets[:, 0], shape, self._odd_part)
+        index = cached_identity(tuple(offsets.shape[1:]), offsets.device).expand(len(offsets), -1, -1, -1).clone()
         index[:, self.axis] += offsets
         return index
 
@@ -139,7 +72,7 @@ class Lines:
             return frames
         resampler, shape, moved = Resampler(self._odd(frames), interpolation), frames.shape[2:], None
         if not inverse:
-            moved = _quickly_moved(resampler, self._along(self.offsets), shape, self._odd_part, blank=False)
+            moved = quickly_moved(resampler, self._along(self.offsets), shape, self._odd_part, blank=False)
         if moved is None:
             index = self._offset_lookup(shape)
             moved = resampler(invert(index) if inverse else index, border=0)
@@ -174,16 +107,9 @@ class Lines:
             assert self.axis is not None
             along = self._along(expand(self.offsets, shape))
             odd = (points[:, 1 - self.axis] + 0.5).floor() % 2 == 1
-            return torch.where(odd, _move_points(along, points, to_raw), points)
+            return torch.where(odd, moved_points(along, points, to_raw), points)
 
         return shifted(swept(points)) if to_raw else swept(shifted(points))
-
-
-def _move_points(shift: Tensor, points: Tensor, along: bool) -> Tensor:
-    """Points moved along a dense field, or against it."""
-    if along:
-        return points + sample(shift, points)
-    return invert(shift + identity_index(tuple(shift.shape[2:])), points)
 
 
 @dataclass(frozen=True)
@@ -220,7 +146,7 @@ class Motion:
         """Raw (frames, planes, rows, columns) in the reference's place. `lined` is the first pass, if already made."""
         lined = self.lines.correct(frames, interpolation) if lined is None else lined
         resampler, shape = Resampler(lined, interpolation), frames.shape[2:]
-        result = _quickly_moved(resampler, self.frames, shape, (slice(None),) * 2, blank=True)
+        result = quickly_moved(resampler, self.frames, shape, (slice(None),) * 2, blank=True)
         if result is None:
             result = resampler(lookup(self.frames, shape), border=self._reach)
         still = ~self.frames.flatten(1).any(1)
@@ -233,10 +159,10 @@ class Motion:
 
     def seen(self, shape: Sequence[int]) -> Tensor:
         """(frames, 1, rows, columns): 1 where a corrected frame has data, else 0."""
-        seen, identity = self.frames.new_ones(len(self), 1, *shape), _cached_identity(tuple(shape), self.frames.device)
+        seen, identity = self.frames.new_ones(len(self), 1, *shape), cached_identity(tuple(shape), self.frames.device)
         for end in (slice(self._reach), slice(-self._reach, None)):
             for strip in ((end, slice(None)), (slice(None), end)):
-                seen[..., *strip] = inside(_expand_part(self.frames, shape, strip) + identity[:, *strip], tuple(shape))
+                seen[..., *strip] = inside(expand_part(self.frames, shape, strip) + identity[:, *strip], tuple(shape))
         return seen
 
     def restore(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
@@ -248,7 +174,7 @@ class Motion:
         """Move (n, 2) indices (y, x) between a single raw frame and the reference."""
         points, shift = torch.from_numpy(index.T.astype(np.float32))[None], expand(self.frames, shape)
         if to_raw:
-            points = self.lines.move_points(_move_points(shift, points, True), shape, to_raw=True)
+            points = self.lines.move_points(moved_points(shift, points, True), shape, to_raw=True)
         else:
-            points = _move_points(shift, self.lines.move_points(points, shape, to_raw=False), False)
+            points = moved_points(shift, self.lines.move_points(points, shape, to_raw=False), False)
         return points[0].T.double().numpy()

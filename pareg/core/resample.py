@@ -96,12 +96,9 @@ def move_frames(
 
     @torch.inference_mode()
     def move(part: slice) -> np.ndarray:
-        planes, own = (
-            to_tensor(frames[part], device).view(len(frames[part]), -1, *frames.shape[-2:]),
-            motion[part].to(device),
-        )
+        own = motion[part].to(device)
+        planes = to_tensor(frames[part], device).view(len(own), -1, *frames.shape[-2:])
         return to_array((own.restore if inverse else own.correct)(planes, interpolation), frames.dtype)
 
-    return np.concatenate(in_threads(move, [slice(i, i + size) for i in range(0, len(frames), size)])).reshape(
-        frames.shape
-    )
+    parts = [slice(start, start + size) for start in range(0, len(frames), size)]
+    return np.concatenate(in_threads(move, parts)).reshape(frames.shape)

@@ -58,11 +58,11 @@ def _warp(
                 end += np.uint64(1)
             origin = np.uint64(starts[begin] + y * stride)
             for i in range(np.int64(end - begin + np.uint64(LANES - 1)) // LANES * LANES):
-                x = begin + np.uint64(i)
-                at, t = origin + x, tx[x]
+                column = begin + np.uint64(i)
+                at, t = origin + column, tx[column]
                 first, second = _across(flat, at, t), _across(flat, at + step, t)
                 third, fourth = _across(flat, at + step + step, t), _across(flat, at + step + step + step, t)
-                row[x] = _cubic(ty[x], first, second, third, fourth)
+                row[column] = _cubic(ty[column], first, second, third, fourth)
             begin = end
         for x in range(width):
             v, u = np.float32(y) + dy[x] + half, np.float32(np.int32(x)) + dx[x] + half

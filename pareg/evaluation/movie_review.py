@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pareg.core.fields import expand
 from pareg.core.filters import normalise
 from pareg.core.grid import Grid
-from pareg.core.motion import Motion, expand
+from pareg.core.motion import Motion
 from pareg.core.runtime import Result, in_threads
 from pareg.core.vesselness import VESSEL_LEVEL, frangi
 from pareg.evaluation import movie_metrics

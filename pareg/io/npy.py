@@ -13,9 +13,8 @@ from pareg.io.source import Source, mapped
 def open_source(path: Path) -> Source:
     with path.open("rb") as file:
         old = np.lib.format.read_magic(file) == (1, 0)
-        shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-            file
-        )
+        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, fortran, dtype = read_header(file)
         offset = file.tell()
     if dtype.hasobject:
         raise InputError("the file holds pickled objects, which are never loaded; save a plain array")

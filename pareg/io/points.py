@@ -97,9 +97,24 @@ def read_points(path: Path, grid: Grid) -> Points:
         return _labelled(path, coordinates[:, : grid.ndim], labels)
 
 
+def _pair_columns(ndim: int) -> list[str]:
+    return [f"{image}_{axis}" for image in ("fixed", "moving") for axis in "xyz"[:ndim]]
+
+
+def write_pairs(path: Path, fixed: np.ndarray, moving: np.ndarray) -> None:
+    write_table(path, _pair_columns(fixed.shape[1]), np.hstack([fixed, moving]))
+
+
+def frame_numbers(path: Path, column: np.ndarray, count: int) -> np.ndarray:
+    """A table's (n, 1) `frame` column as indices into a movie of `count` frames."""
+    if not np.isin(column, np.arange(count)).all():
+        raise InputError(f"{path}: frames must be whole numbers from 0 to {count - 1}")
+    return column[:, 0].astype(int)
+
+
 def read_pairs(path: Path, ndim: int, extra: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The fixed points, moving points and `extra` columns of a table."""
-    names = [f"{image}_{axis}" for image in ("fixed", "moving") for axis in "xyz"[:ndim]]
+    names = _pair_columns(ndim)
     numbers = read_table(path, [*extra, *names]).numbers([*names, *extra])
     return numbers[:, :ndim], numbers[:, ndim : 2 * ndim], numbers[:, 2 * ndim :]
 

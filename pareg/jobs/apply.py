@@ -18,11 +18,13 @@ from pareg.core.sampling import Interpolation, is_label_map
 from pareg.io.formats import ImageLike, check_writable, path_of, write_image
 from pareg.io.layout import Layout, read_image
 from pareg.io.motion_file import MOTION, MotionFile
-from pareg.io.points import POINT_SUFFIXES, read_points
-from pareg.io.stack import Stack, stack_writer
+from pareg.io.points import POINT_SUFFIXES, frame_numbers, read_points
+from pareg.io.stack import Stack
+from pareg.io.stack_writer import stack_writer
 from pareg.io.staging import staged_file
 from pareg.io.transform_file import PairResult
-from pareg.jobs.record import input_files, input_name, read_metrics
+from pareg.jobs.inputs import input_files, input_name
+from pareg.jobs.record import read_metrics
 
 
 def _pair_points(result: PairResult, path: Path, target: Path | None, inverse: bool) -> np.ndarray:
@@ -55,10 +57,8 @@ def _pair_image(
 
 def _movie_points(log: MotionFile, path: Path, target: Path | None, inverse: bool) -> np.ndarray:
     points = read_points(path, Grid.regular(log.shape))
-    frames, moved = points.table.numbers(["frame"])[:, 0], np.empty_like(points.coordinates)
-    if not np.isin(frames, np.arange(len(log))).all():
-        raise InputError(f"{path}: frames must be whole numbers from 0 to {len(log) - 1}")
-    for number in np.unique(frames).astype(int).tolist():
+    frames, moved = frame_numbers(path, points.table.numbers(["frame"]), len(log)), np.empty_like(points.coordinates)
+    for number in np.unique(frames).tolist():
         index = points.coordinates[frames == number, ::-1]
         moved[frames == number] = log.read(number, number + 1).move_points(index, log.shape, to_raw=inverse)[:, ::-1]
     if target is not None:

@@ -25,7 +25,8 @@ from pareg.io.formats import path_of
 from pareg.io.manifest import read_manifest
 from pareg.io.staging import PARTIAL, staged_file
 from pareg.io.tables import write_rows
-from pareg.jobs.record import METRICS, read_metrics, stamp, track_result
+from pareg.jobs.inputs import stamp
+from pareg.jobs.record import METRICS, read_metrics, track_result
 from pareg.jobs.summaries import cause
 
 SUMMARY, STATES = "summary.csv", ".cases"

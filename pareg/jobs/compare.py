@@ -14,8 +14,9 @@ from pareg.io.formats import path_of
 from pareg.io.layout import Layout
 from pareg.io.staging import staged_folder
 from pareg.io.tables import write_rows
+from pareg.jobs.inputs import input_hashes
 from pareg.jobs.isolated import Ending, run_isolated
-from pareg.jobs.record import OVERLAY, REPORT, input_hashes, read_metrics, track_result, write_metrics
+from pareg.jobs.record import OVERLAY, REPORT, read_metrics, track_result, write_metrics
 from pareg.pipelines.registry import Kind, make_method, method_names
 
 RESULTS, UNREGISTERED = "results.csv", "unregistered"

@@ -13,9 +13,10 @@ from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.io.formats import write_image
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION, MotionFile
-from pareg.io.stack import Stack, stack_writer
+from pareg.io.points import write_pairs
+from pareg.io.stack import Stack
+from pareg.io.stack_writer import stack_writer
 from pareg.io.staging import INDEX, staged_folder
-from pareg.io.tables import write_table
 from pareg.jobs.record import OVERLAY
 from pareg.jobs.register import register
 from pareg.jobs.stabilize import stabilize
@@ -40,8 +41,7 @@ def _write_inputs(folder: Path, breast: Breast, visit: Visit, stacks: dict[str, 
     (folder / MARK).write_text("Synthetic inputs made by pareg demo. The next demo replaces them.\n", "utf-8")
     write_image(folder / "fixed.nii", breast.scan())
     write_image(folder / "moving.nii", breast.scan(visit))
-    header = [f"{image}_{axis}" for image in ("fixed", "moving") for axis in "xyz"]
-    write_table(folder / "landmarks.csv", header, np.hstack(breast.landmarks(visit)))
+    write_pairs(folder / "landmarks.csv", *breast.landmarks(visit))
     for name, frames in stacks.items():
         with stack_writer(folder / name, Stack(frames, Layout(spacing=0.0065, interval=0.6))) as write:
             write(frames)

@@ -9,7 +9,8 @@ from pareg.io.displacement import FIELD_FORMATS, transformix_parameters, write_f
 from pareg.io.formats import check_writable
 from pareg.io.staging import staged_file
 from pareg.io.transform_file import PairResult
-from pareg.jobs.record import input_files, read_metrics
+from pareg.jobs.inputs import input_files
+from pareg.jobs.record import read_metrics
 
 
 def export(

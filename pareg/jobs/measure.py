@@ -10,9 +10,10 @@ import torch
 from pareg.core.errors import InputError
 from pareg.core.runtime import choose_device, use_threads
 from pareg.io.staging import staged_folder
+from pareg.jobs.inputs import input_files
 from pareg.jobs.measure_movie import measure_movie
 from pareg.jobs.measure_pair import measure_pair
-from pareg.jobs.record import input_files, read_metrics
+from pareg.jobs.record import read_metrics
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from pareg.io.motion_file import MOTION, MotionFile
 from pareg.io.rois import read_rois
 from pareg.io.stack import Stack
 from pareg.io.tables import write_table
-from pareg.jobs.record import check_inputs_unchanged
-from pareg.pipelines.sequences.stabilizer import projection
+from pareg.jobs.inputs import check_inputs_unchanged
+from pareg.pipelines.sequences.frames import projection
 
 MEAN_FRAMES = 32
 

@@ -15,7 +15,7 @@ from pareg.io.layout import Layout, read_image
 from pareg.io.rois import ROI_SUFFIXES, read_boxes, read_rois
 from pareg.io.tables import write_rows
 from pareg.io.transform_file import PairResult
-from pareg.jobs.record import check_inputs_unchanged
+from pareg.jobs.inputs import check_inputs_unchanged
 from pareg.pipelines.pairs.scan import prepare_pair
 
 

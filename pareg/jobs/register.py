@@ -22,7 +22,8 @@ from pareg.io.layout import Layout, read_image
 from pareg.io.points import LandmarksLike, landmark_files, read_landmarks
 from pareg.io.staging import staged_folder
 from pareg.io.transform_file import GRIDS, INVERSE, TRANSFORM, PairResult
-from pareg.jobs.record import METRICS, described_inputs, track_result, versions, write_metrics, write_report
+from pareg.jobs.inputs import described_inputs
+from pareg.jobs.record import METRICS, track_result, versions, write_metrics, write_report
 from pareg.pipelines.pairs.base import PairMethod
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.pipelines.registry import make_method

@@ -1,6 +1,5 @@
 """`pareg stabilize`."""
 
-import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -8,27 +7,26 @@ from dataclasses import asdict, dataclass
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 
-from pareg.core.errors import InputError
 from pareg.core.motion import Motion
 from pareg.core.resample import move_frames, run_length
 from pareg.evaluation.movie_review import MovieReview
 from pareg.io.formats import ImageLike, check_writable, path_of, suffix
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION, MotionFile
-from pareg.io.points import read_pairs
-from pareg.io.stack import STACK_FORMATS, Stack, stack_writer
+from pareg.io.points import frame_numbers, read_pairs
+from pareg.io.stack import Stack
+from pareg.io.stack_writer import STACK_FORMATS, stack_writer
 from pareg.io.staging import staged_folder
-from pareg.jobs.record import METRICS, described_inputs, track_result, versions, write_metrics, write_report
+from pareg.jobs.inputs import described_inputs
+from pareg.jobs.record import METRICS, track_result, versions, write_metrics, write_report
+from pareg.jobs.reference import Reference, start_on
 from pareg.pipelines.sequences.base import SequenceMethod
-from pareg.pipelines.sequences.stabilizer import FIRST_FRAMES, LineChoice, Stabilizer
-
-MOST_AVERAGED = 64
-Reference: TypeAlias = int | range | ImageLike | None
+from pareg.pipelines.sequences.stabilizer import LineChoice, Stabilizer
 
 
 @dataclass(frozen=True)
@@ -40,44 +38,6 @@ class Stabilization:
     motion: Motion | None
     metrics: dict[str, Any]
     """As in metrics.json."""
-
-
-def _reference_frames(reference: Reference, count: int) -> range | None:
-    """The frames that `3`, `"3"`, `"10:20"` or `"10-19"` name; None for an image."""
-    if isinstance(reference, str) and (match := re.fullmatch(r"(-?\d+)(?:([:-])(\d+))?", reference)):
-        first = int(match[1])
-        reference = range(first, int(match[3]) + (match[2] == "-")) if match[2] else first
-    if isinstance(reference, int | np.integer):
-        reference = range(reference, reference + 1)
-    if isinstance(reference, range) and not (reference and min(reference) >= 0 and max(reference) < count):
-        raise InputError(f"the reference must be among frames 0 to {count - 1}")
-    return reference if isinstance(reference, range) else None
-
-
-def start(stabilizer: Stabilizer, stack: Stack, reference: Reference) -> int | None:
-    """Give the stabilizer its reference. Returns the number of the frame whose geometry that has, if one does."""
-
-    def gathered(numbers: Sequence[int]) -> np.ndarray:
-        return np.concatenate([stack.read(number, number + 1) for number in numbers])
-
-    probe = gathered(sorted({0, len(stack) // 2, len(stack) - 1})) if stabilizer.lines == "auto" else None
-    numbers = _reference_frames(reference, len(stack))
-    if reference is None:
-        for first in range(0, len(stack), FIRST_FRAMES):
-            if stabilizer.start(stack.read(first, first + FIRST_FRAMES), probe=probe):
-                return first + (stabilizer.reference_index or 0)
-        return None
-    if numbers is None:
-        image = Stack(reference)
-        if image.shape != stack.shape:
-            raise InputError(f"{image.name} is {image.shape}, but the frames are {stack.shape}")
-        frames = image.read(0, FIRST_FRAMES)
-    else:
-        numbers = numbers[:: -(-len(numbers) // MOST_AVERAGED)]
-        frames = gathered(numbers)
-    if not stabilizer.start(frames, probe=probe):
-        raise InputError("the reference is blank or only noise; choose another")
-    return None if numbers is None else numbers[stabilizer.reference_index or 0]
 
 
 def _also_names(also: Sequence[ImageLike], format: str) -> list[str]:
@@ -99,9 +59,7 @@ def _memory_writer(target: np.ndarray) -> Callable[[np.ndarray], None]:
 
 def _read_landmarks(path: Path, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     fixed, moving, frames = read_pairs(path, 2, ["frame"])
-    if not np.isin(frames, np.arange(count)).all():
-        raise InputError(f"{path}: frames must be whole numbers from 0 to {count - 1}")
-    return fixed, moving, frames[:, 0].astype(int)
+    return fixed, moving, frame_numbers(path, frames, count)
 
 
 def _stream(
@@ -205,7 +163,7 @@ def stabilize(
             seed=seed,
             **options,
         )
-        first = start(stabilizer, raw, reference)
+        first = start_on(stabilizer, raw, reference)
         with MotionFile(BytesIO() if folder is None else folder / MOTION, raw.shape, raw.interleaved) as log:
             if folder is None:
                 arrays = [np.empty((len(own), *own.frame_shape), own.dtype) for own in stacks]

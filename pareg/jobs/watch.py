@@ -15,7 +15,8 @@ from pareg.io.folder import frame_files
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION, MotionFile
 from pareg.io.source import Source
-from pareg.io.stack import Stack, stack_writer
+from pareg.io.stack import Stack
+from pareg.io.stack_writer import stack_writer
 from pareg.io.staging import staged_file, staged_folder
 from pareg.jobs.record import METRICS, track_result
 from pareg.jobs.stabilize import Stabilization, conclude

@@ -17,16 +17,11 @@ from pareg.core.sampling import warp
 from pareg.io.formats import ImageLike
 from pareg.io.layout import Layout
 from pareg.io.stack import Stack
-from pareg.jobs.stabilize import start
+from pareg.jobs.reference import start_on
+from pareg.pipelines.sequences.affine import affine_between, affinely_aligned
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.frames import Frames
-from pareg.pipelines.sequences.learned import (
-    Preparation,
-    affine_between,
-    affinely_aligned,
-    interpolate_odd_lines,
-    prepared,
-)
+from pareg.pipelines.sequences.preparation import Preparation, interpolate_odd_lines, prepared
 from pareg.pipelines.sequences.stabilizer import MIN_STRUCTURE, LineChoice, Stabilizer
 
 Pairing = Literal["lines", "two-stage", "any"]
@@ -75,7 +70,7 @@ class PreparedMovies:
     def _prepare(self, stack: Stack, stabilizer: Stabilizer, stride: int, rng: np.random.Generator) -> _Movie:
         if len(stack) < 4:
             raise InputError(f"{stack.name}: training needs at least 4 frames")
-        start(stabilizer, stack, None)
+        start_on(stabilizer, stack, None)
         reference, axis = stabilizer.reference, stabilizer.line_axis
         if reference is None:
             raise InputError(f"{stack.name}: every frame is blank or only noise")

@@ -33,14 +33,8 @@ class Checkpoints:
         overwrite: bool = False,
         keep: bool = False,
     ) -> None:
-        self.keep = keep
-        self.folder, self.network, self.evaluator, self.seed, self.overwrite = (
-            Path(folder),
-            network,
-            evaluator,
-            seed,
-            overwrite,
-        )
+        self.folder, self.network, self.evaluator = Path(folder), network, evaluator
+        self.seed, self.overwrite, self.keep = seed, overwrite, keep
         self.state, self.settings = {"network": network, **state}, {key: str(value) for key, value in settings.items()}
         self.losses: list[float] = []
         """The validation loss after each epoch."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from pareg.core.motion import expand
+from pareg.core.fields import expand
 from pareg.core.sampling import warp
 
 

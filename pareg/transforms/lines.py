@@ -13,10 +13,10 @@ from torch import Tensor
 from pareg.core.errors import InputError
 from pareg.core.motion import Lines
 from pareg.core.sampling import is_label_map, to_array
-from pareg.pipelines.sequences.frames import Frames
-from pareg.pipelines.sequences.learned import interpolate_odd_lines, standardised
+from pareg.pipelines.sequences.frames import Frames, projection
 from pareg.pipelines.sequences.line_offsets import estimate_offsets, find_line_axis
-from pareg.pipelines.sequences.stabilizer import LINE_AXES, MIN_SIDE, projection
+from pareg.pipelines.sequences.preparation import interpolate_odd_lines, standardised
+from pareg.pipelines.sequences.stabilizer import LINE_AXES, MIN_SIDE
 from pareg.transforms.base import ChannelTransform, Twin, as_meta, like
 
 

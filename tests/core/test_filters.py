@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 
 from pareg.core import filters
-from pareg.core.motion import expand
+from pareg.core.fields import expand
 from pareg.core.vesselness import depth_adaptive_mask, frangi, modulate
 
 

@@ -4,7 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pareg.core.motion import Lines, Motion, expand, lookup
+from pareg.core.fields import expand, lookup
+from pareg.core.motion import Lines, Motion
 from pareg.core.sampling import inside
 
 SHAPES = st.tuples(st.integers(16, 50), st.integers(16, 90))

@@ -15,7 +15,8 @@ from monai.transforms import LoadImage
 from pareg import Grid, Image, InputError
 from pareg.io.formats import write_image
 from pareg.io.layout import Layout, read_image
-from pareg.io.stack import Stack, stack_writer
+from pareg.io.stack import Stack
+from pareg.io.stack_writer import stack_writer
 
 ARRAY = np.random.default_rng(0).integers(0, 60_000, (10, 20, 30)).astype(np.uint16)
 

@@ -1,4 +1,5 @@
 import csv
+import os
 import subprocess
 import sys
 import threading
@@ -93,7 +94,9 @@ def test_a_cohort_survives_a_lost_worker_and_a_corrupt_case(command, cluster, mo
     }
 
 
-def test_follow_ups_go_to_their_baseline_on_a_local_cluster(movie, tmp_path):
+def test_follow_ups_go_to_their_baseline_on_a_local_cluster(movie, tmp_path, monkeypatch):
+    for name in ("OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"):
+        monkeypatch.delenv(name, raising=False)
     for number, frame in enumerate(pareg.stabilize(movie.frames[:2], lines_only=True).frames):
         np.save(tmp_path / f"{number}.npy", frame)
     (tmp_path / "cases.csv").write_text("ID;Subject;Scan\na0;a;0.npy\nb0;b;1.npy\na1;a;1.npy\n")
@@ -101,6 +104,7 @@ def test_follow_ups_go_to_their_baseline_on_a_local_cluster(movie, tmp_path):
         "a1": {"fixed": str(tmp_path / "0.npy"), "moving": str(tmp_path / "1.npy")}
     }
     (row,) = pareg.batch(tmp_path / "cases.csv", tmp_path / "out", report=False)
+    assert not {"OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"} & set(os.environ)  # these would slow later processes
     assert (row["id"], row["verdict"], row["state"]) == ("a1", "ok", "computed")
     (row,) = pareg.batch(tmp_path / "cases.csv", tmp_path / "out", report=False, settings={"stiffness": 2})
     assert "--overwrite" in row["error"]

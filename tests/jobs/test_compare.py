@@ -7,9 +7,11 @@ import time
 import urllib.request
 from contextlib import suppress
 
+import numpy as np
 import pytest
 
 import pareg
+from pareg.io.tables import write_table
 from pareg.jobs.record import read_metrics
 
 FIGURES = ("psnr", "ncc", "ssim", "dsc", "tre")
@@ -17,39 +19,61 @@ FIGURES = ("psnr", "ncc", "ssim", "dsc", "tre")
 
 @pytest.fixture(scope="module")
 def compared(pair, tmp_path_factory):
-    """Two methods that work, and one whose parameter file is missing."""
+    """The default methods for pairs."""
     out = tmp_path_factory.mktemp("compared")
-    settings = {"demons": {"iterations": [40, 20, 3]}, "elastix": {"parameter_files": ["missing.txt"]}}
-    pareg.compare(pair.files, out, methods="muvinn,elastix,demons", settings=settings, landmarks=pair.landmark_file)
+    settings = {"demons": {"iterations": [40, 20, 3]}, "elastix": {"iterations": 80, "samples": 1500}}
+    pareg.compare(pair.files, out, settings=settings, landmarks=pair.landmark_file)
     return out
 
 
-def test_every_methods_figures_come_back_from_mlflow(pair, compared, logged_runs):
-    runs, client = logged_runs(compared)
-    with (compared / "results.csv").open() as file:
+@pytest.fixture(scope="module")
+def compared_on_a_movie(movie, tmp_path_factory):
+    """A method that crashes, since its weights are missing, and two that come after it."""
+    folder = tmp_path_factory.mktemp("compared_on_a_movie")
+    np.save(folder / "movie.npy", movie.frames[:4])
+    in_raw = np.array([[100, 60], [200, 80], [300, 100]])
+    seen = movie.tissue[3, :, in_raw[:, 1], in_raw[:, 0]]
+    in_first = [np.argwhere((own := np.hypot(*(movie.tissue[0] - at[:, None, None]))) == own.min())[0] for at in seen]
+    rows = [[3, *fixed[::-1], *moving] for fixed, moving in zip(in_first, in_raw, strict=True)]
+    write_table(folder / "points.csv", ["frame", "fixed_x", "fixed_y", "moving_x", "moving_y"], rows)
+    options = {"settings": {"unet": {"model": "missing.pt"}}, "landmarks": folder / "points.csv"}
+    pareg.compare(folder / "movie.npy", folder / "out", methods="unet,spline,dis", **options)
+    return folder / "out"
+
+
+@pytest.mark.parametrize(
+    ("result", "limits"),
+    [("compared", {"muvinn": 0.5, "elastix": 1.0, "demons": 2.5}), ("compared_on_a_movie", {"spline": 1, "dis": 1})],
+)
+def test_every_methods_figures_come_back_from_mlflow(result, limits, request, logged_runs):
+    out = request.getfixturevalue(result)
+    runs, client = logged_runs(out)
+    with (out / "results.csv").open() as file:
         rows = {row["method"]: row for row in csv.DictReader(file)}
-    assert set(runs) == set(rows) == {"unregistered", "muvinn", "elastix", "demons"}
-    for name, stage, folder in (
-        ("unregistered", "before", "muvinn"),
-        ("muvinn", "after", "muvinn"),
-        ("demons", "after", "demons"),
-    ):
-        expected = [read_metrics(compared / folder)[stage][figure] for figure in FIGURES]
-        assert [runs[name].data.metrics[figure] for figure in FIGURES] == pytest.approx(expected)
-        assert [float(rows[name][figure]) for figure in FIGURES] == pytest.approx(expected, rel=1e-5)
-    run = runs["demons"]
-    assert run.data.params["sha256_fixed"] == hashlib.sha256(pair.files[0].read_bytes()).hexdigest()
-    assert (run.data.params["iterations"], run.data.params["version_pareg"]) == ("[40, 20, 3]", pareg.__version__)
-    assert run.data.metrics["peak_memory_mb"] > 100
-    assert run.data.metrics["seconds_estimate"] > 0
-    assert "overlay.png" in [artifact.path for artifact in client.list_artifacts(run.info.run_id)]
+    assert set(runs) == set(rows)
+    for method, limit in limits.items():
+        for name, stage in (("unregistered", "before"), (method, "after")):
+            expected = [read_metrics(out / method)[stage][figure] for figure in FIGURES]
+            assert [runs[name].data.metrics[figure] for figure in FIGURES] == pytest.approx(expected)
+            assert [float(rows[name][figure]) for figure in FIGURES] == pytest.approx(expected, rel=1e-5)
+        figures = runs[method].data.metrics
+        assert figures["tre"] < limit < figures["before_tre"]
+        assert figures["peak_memory_mb"] > 100
+        assert figures["seconds_estimate"] > 0
+        assert "overlay.png" in [artifact.path for artifact in client.list_artifacts(runs[method].info.run_id)]
 
 
-def test_a_crash_is_a_failed_run_and_the_others_go_on(compared, logged_runs):
-    runs, _ = logged_runs(compared)
-    assert [runs[name].info.status for name in ("muvinn", "elastix", "demons")] == ["FINISHED", "FAILED", "FINISHED"]
-    assert "missing.txt" in runs["elastix"].data.tags["error"]
-    assert "elastix: missing.txt" in (compared / "report.html").read_text("utf-8")
+def test_a_run_names_its_inputs_settings_and_versions(pair, compared, logged_runs):
+    parameters = logged_runs(compared)[0]["demons"].data.params
+    assert parameters["sha256_fixed"] == hashlib.sha256(pair.files[0].read_bytes()).hexdigest()
+    assert (parameters["iterations"], parameters["version_pareg"]) == ("[40, 20, 3]", pareg.__version__)
+
+
+def test_a_crash_is_a_failed_run_and_the_others_go_on(compared_on_a_movie, logged_runs):
+    runs, _ = logged_runs(compared_on_a_movie)
+    assert [runs[name].info.status for name in ("unet", "spline", "dis")] == ["FAILED", "FINISHED", "FINISHED"]
+    assert "missing.pt" in runs["unet"].data.tags["error"]
+    assert "unet: missing.pt" in (compared_on_a_movie / "report.html").read_text("utf-8")
 
 
 def test_the_ui_shows_the_runs_and_asks_no_other_host(compared, browser, free_port):

@@ -6,7 +6,8 @@ import tifffile
 import torch
 
 import pareg
-from pareg.core.motion import expand, sweep_lookup
+from pareg.core.fields import expand
+from pareg.core.motion import sweep_lookup
 from pareg.evaluation.phantoms import Ear
 from pareg.io.motion_file import MotionFile
 

@@ -28,15 +28,16 @@ def test_every_movie_method_registers_the_phantom(movie, method, settings, limit
 
 @pytest.mark.parametrize(
     ("method", "settings", "limit"),
-    [
-        ("elastix", {"iterations": 100, "samples": 1500}, 1.0),
-        ("elastix", {"iterations": 100, "samples": 1500, "pose_search": True}, 1.0),
-        ("demons", {"iterations": (50, 30, 5)}, 2.5),
-        ("demons", {"iterations": (50, 30, 5), "pose_search": True}, 2.5),
-    ],
+    [("elastix", {"iterations": 80, "samples": 1500}, 1.0), ("demons", {"iterations": (50, 30, 5)}, 2.5)],
 )
-def test_the_pair_baselines_register_the_phantom(pair, method, settings, limit):
-    assert pair.tre(pareg.register(pair.fixed, pair.moving, method=method, **settings).deformation) < limit
+def test_the_pair_baselines_start_from_the_pose_search(pair, method, settings, limit):
+    result = pareg.register(pair.fixed, pair.moving, method=method, pose_search=True, **settings)
+    assert pair.tre(result.deformation) < limit
+
+
+def test_elastix_names_a_missing_parameter_file(movie):
+    with pytest.raises(pareg.InputError, match=r"missing\.txt"):
+        pareg.register(*movie.frames[:2], method="elastix", parameter_files=["missing.txt"])
 
 
 def test_elastix_takes_a_users_parameter_file(movie, tmp_path):

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pareg.core.fields import expand
 from pareg.core.filters import gaussian
 from pareg.core.grid import Grid
-from pareg.core.motion import Motion, expand
+from pareg.core.motion import Motion
 from pareg.core.sampling import identity_index, sample
 from pareg.core.splines import knot_count
 from pareg.evaluation.phantoms.anatomy import draw, grow_tree

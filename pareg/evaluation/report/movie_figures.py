@@ -5,7 +5,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch.nn import functional
 
-from pareg.core.motion import Motion, expand
+from pareg.core.fields import expand
+from pareg.core.motion import Motion
 from pareg.evaluation.movie_review import STAGES, MovieReview
 from pareg.evaluation.report.figures import COLOURS, displayed, green_magenta, label, panels, plots, show
 

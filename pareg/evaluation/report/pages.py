@@ -91,9 +91,8 @@ def movie_page(review: MovieReview, metrics: dict[str, Any]) -> tuple[str, bytes
         "numbers": review.shown.tolist(),
         "bar": {"percent": 100 * length / review.grid.extent[1], "text": text},
     }
-    return _result_page("Stabilization", metrics, sections, player=player, bad_frames=metrics["bad_frames"]), sections[
-        0
-    ][2]
+    page = _result_page("Stabilization", metrics, sections, player=player, bad_frames=metrics["bad_frames"])
+    return page, sections[0][2]
 
 
 def comparison_page(

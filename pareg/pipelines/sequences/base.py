@@ -6,6 +6,7 @@ from typing import ClassVar, Protocol
 import torch
 from torch import Tensor
 
+from pareg.core.motion import Lines
 from pareg.pipelines.sequences.frames import Frames
 from pareg.pipelines.sequences.line_offsets import estimate_offsets
 from pareg.pipelines.settings import Settings
@@ -15,7 +16,7 @@ class Tracker(Protocol):
     """A method at work on one movie."""
 
     def push(self, frames: Frames) -> Tensor:
-        """The field (see `pareg.core.motion`) of the next line-corrected frames, one or many."""
+        """The field (see `pareg.core.fields`) of the next line-corrected frames, one or many."""
 
 
 class SequenceMethod(Settings):
@@ -29,7 +30,7 @@ class SequenceMethod(Settings):
     def load(self, device: torch.device) -> None:
         """Do what is needed once in a process, so that it delays no frame: load libraries, compile loops."""
         frame = torch.rand(1, 1, 64, 64, generator=torch.Generator().manual_seed(0)).to(device)
-        self.line_offsets(frame, 0)
+        Lines(0, self.line_offsets(frame, 0)).correct(frame)
         self.start(Frames(frame)).push(Frames(frame))
 
     def line_offsets(self, frames: Tensor, axis: int) -> Tensor:

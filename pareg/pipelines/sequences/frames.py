@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pareg.core.motion import lookup
+from pareg.core.errors import InputError
+from pareg.core.fields import lookup
 from pareg.core.sampling import inside, sample
 from pareg.core.similarity import correlation
 
@@ -101,3 +102,12 @@ class Frames:
         level = self.level(0)
         down = correlation(level[..., 2:, :].flatten(1), level[..., :-2, :].flatten(1))
         return torch.maximum(down, correlation(level[..., 2:].flatten(1), level[..., :-2].flatten(1))).numpy()
+
+
+def projection(planes: Tensor, channel: int | None = None) -> Tensor:
+    """(frames, 1, rows, columns): the maximum amplitude over the planes of frames, or one `channel` of them."""
+    if planes.shape[1] == 1:
+        return planes
+    if channel is not None and not 0 <= channel < planes.shape[1]:
+        raise InputError(f"there is no channel {channel}: frames have {planes.shape[1]}, counted from 0")
+    return planes.abs().amax(1, keepdim=True) if channel is None else planes[:, channel, None]

@@ -6,7 +6,7 @@ from math import comb
 import torch
 from torch import Tensor
 
-from pareg.core.motion import expand
+from pareg.core.fields import expand
 from pareg.core.splines import basis, gram, knot_count, projection, refinement, roughness, tensor_roughness
 
 SHEAR_DIVISION = 4

@@ -17,7 +17,7 @@ from pareg.core.runtime import choose_device, in_threads, one_thread, use_thread
 from pareg.core.sampling import to_array, to_tensor
 from pareg.pipelines.registry import make_method
 from pareg.pipelines.sequences.base import SequenceMethod, Tracker
-from pareg.pipelines.sequences.frames import Frames
+from pareg.pipelines.sequences.frames import Frames, projection
 from pareg.pipelines.sequences.line_offsets import find_line_axis
 
 LineChoice = Literal["auto", "columns", "rows", "none"]
@@ -60,15 +60,6 @@ class Corrected:
 
 def _rounded(field: Tensor) -> Tensor:
     return (field.float().nan_to_num(0, 0, 0) * RESOLUTION).round_().div_(RESOLUTION)
-
-
-def projection(planes: Tensor, channel: int | None = None) -> Tensor:
-    """(frames, 1, rows, columns): the maximum amplitude over the planes of frames, or one `channel` of them."""
-    if planes.shape[1] == 1:
-        return planes
-    if channel is not None and not 0 <= channel < planes.shape[1]:
-        raise InputError(f"there is no channel {channel}: frames have {planes.shape[1]}, counted from 0")
-    return planes.abs().amax(1, keepdim=True) if channel is None else planes[:, channel, None]
 
 
 def _typical(frames: Frames) -> int:

@@ -81,6 +81,7 @@ schedule:
     patches: 6000
     pitch: 0.5
     penalty: 0.01
+    side: 7
 inferer:  # the Ignite trainer that fits the network to each pair
   _target_: pareg.training.FitTrainer
   handlers:

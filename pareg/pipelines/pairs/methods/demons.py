@@ -15,9 +15,9 @@ from pareg.pipelines.peers import demons
 class Method(Baseline):
     """Rigid, then SimpleITK's diffeomorphic demons from coarse to fine."""
 
-    iterations: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)] = (150, 100, 50, 10)
+    iterations: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)] = (150, 100, 10)
     """At each level; the last has working voxels, and each one before it twice the size."""
-    smoothing: PositiveFloat = 2.0
+    smoothing: PositiveFloat = 1.0
     """The Gaussian on the field, in each level's voxels."""
 
     def register(self, fixed: Scan, moving: Volume, seed: int) -> Deformation:

@@ -60,16 +60,16 @@ class Method(NetworkMethod):
 
     def schedule(self) -> list[Level]:
         rows = (
-            (BlurredVessels(4), 8, 1 / 12, 4.0, 2.0),
-            (BlurredVessels(3), 8, 1 / 6, 3.0, 0.6),
-            (BlurredVessels(2), 8, 1 / 4, 2.0, 0.2),
-            (BlurredVessels(1), 4, 5 / 12, 1.2, 0.08),
-            (working_intensity, 4, 1 / 2, 1.0, 0.03),
-            (finest_intensity, 4, 1, 0.5, 0.01),
+            (BlurredVessels(4), 8, 1 / 12, 4.0, 2.0, 5),
+            (BlurredVessels(3), 8, 1 / 6, 3.0, 0.6, 5),
+            (BlurredVessels(2), 8, 1 / 4, 2.0, 0.2, 5),
+            (BlurredVessels(1), 4, 5 / 12, 1.2, 0.08, 5),
+            (working_intensity, 4, 1 / 2, 1.0, 0.03, 5),
+            (finest_intensity, 4, 1, 0.5, 0.01, 7),
         )
         return [
-            Level(features, steps, max(round(share * self.patches), 1), pitch, penalty * self.stiffness)
-            for features, steps, share, pitch, penalty in rows
+            Level(features, steps, max(round(share * self.patches), 1), pitch, penalty * self.stiffness, side)
+            for features, steps, share, pitch, penalty, side in rows
         ]
 
     def centres(self, fixed: Scan) -> np.ndarray:

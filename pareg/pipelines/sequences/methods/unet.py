@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from pareg.core.errors import InputError
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.frames import Frames
-from pareg.pipelines.sequences.learned import SplineInferer, load_network, prepared, standardised
+from pareg.pipelines.sequences.learned import SplineInferer, load_network
+from pareg.pipelines.sequences.preparation import prepared, standardised
 
 SHIPPED = Path(__file__).parents[3] / "bundles" / "frame_registration" / "models" / "model.pt"
 

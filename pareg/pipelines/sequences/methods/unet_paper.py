@@ -10,18 +10,15 @@ from torch import Tensor, nn
 from pareg.core.errors import InputError
 from pareg.core.sampling import identity_index, sample
 from pareg.core.similarity import correlation
+from pareg.pipelines.sequences.affine import affine_between, affinely_aligned, through_affine
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.frames import Frames
-from pareg.pipelines.sequences.learned import (
-    DenseInferer,
-    affine_between,
-    affinely_aligned,
+from pareg.pipelines.sequences.learned import DenseInferer, load_network
+from pareg.pipelines.sequences.preparation import (
     interpolate_odd_lines,
-    load_network,
     paper_line_preparation,
     paper_preparation,
     prepared,
-    through_affine,
 )
 
 
