@@ -1,5 +1,6 @@
 """Logging to MLflow: to `MLFLOW_TRACKING_URI` if that is set, else to a database beside the result."""
 
+import json
 import logging
 import os
 import time
@@ -12,6 +13,9 @@ from mlflow.entities import Metric, Param
 
 DATABASE, ARTIFACTS, EXPERIMENT = "mlflow.db", "mlflow-artifacts", "pareg"
 CURVE_POINTS = 500
+VIEW, VIEW_TAG = "figures", "mlflow.sharedViewState.figures"
+"""A view of the runs table with these columns. MLflow's own shows no metric."""
+COLUMNS = ("tre", "psnr", "ncc", "ssim", "dsc", "seconds_estimate", "peak_memory_mb")
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 logging.getLogger("alembic").setLevel(logging.WARNING)
@@ -20,6 +24,15 @@ logging.getLogger("alembic").setLevel(logging.WARNING)
 def local_uri(folder: Path) -> str:
     # SQLAlchemy reads these two characters as parts of the address.
     return "sqlite:///" + (folder / DATABASE).absolute().as_posix().replace("%", "%25").replace("?", "%3F")
+
+
+def table_page(folder: Path) -> str:
+    """The path in the UI at which the runs in a folder's database stand side by side."""
+    newest = MlflowClient(local_uri(folder)).search_experiments(order_by=["creation_time DESC"], max_results=1)
+    if not newest:
+        return "/"
+    view = f"?viewStateShareKey={VIEW}" if VIEW_TAG in newest[0].tags else ""
+    return f"/#/experiments/{newest[0].experiment_id}/runs{view}"
 
 
 class Store:
@@ -34,14 +47,16 @@ class Store:
         # A server keeps artifacts itself; a bare database would drop them in the working directory.
         local = not given or given.startswith("sqlite:")
         location = (folder / ARTIFACTS).absolute().as_uri() if local else None
-        # Without this tag, the UI opens on its pages for language models.
-        kind = {"mlflow.experimentKind": "custom_model_development"}
+        view = {"selectedColumns": [*(f"metrics.`{name}`" for name in COLUMNS), "tags.`verdict`"]}
+        # Without the kind, the UI opens on its pages for language models.
+        tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: json.dumps(view)}
         self.experiment = (
-            experiment.experiment_id if experiment else self.client.create_experiment(name, location, kind)
+            experiment.experiment_id if experiment else self.client.create_experiment(name, location, tags)
         )
 
-    def start(self, name: str, parameters: Mapping[str, Any]) -> "Run":
-        run = Run(self.client, self.client.create_run(self.experiment, run_name=name).info.run_id)
+    def start(self, name: str, parameters: Mapping[str, Any], seconds_ago: float = 0.0) -> "Run":
+        began = int((time.time() - seconds_ago) * 1000)
+        run = Run(self.client, self.client.create_run(self.experiment, began, run_name=name).info.run_id)
         self.client.log_batch(run.id, params=[Param(key, str(value)[:5000]) for key, value in parameters.items()])
         return run
 
@@ -49,7 +64,8 @@ class Store:
         """One finished run from the content of a metrics.json. `extra` are further parameters."""
         versions = {f"version_{library}": version for library, version in metrics["versions"].items()}
         inputs = {role: path for role, path in metrics["inputs"].items() if path}
-        run = self.start(name, {**metrics["settings"], **versions, **inputs, "unit": metrics["unit"], **extra})
+        parameters = {**metrics["settings"], **versions, **inputs, "unit": metrics["unit"], **extra}
+        run = self.start(name, parameters, metrics["seconds"]["total"])
         figures = {**metrics["after"], **{f"seconds_{step}": spent for step, spent in metrics["seconds"].items()}}
         figures |= {f"before_{figure}": value for figure, value in metrics["before"].items()}
         run.log(figures | {"peak_memory_mb": metrics.get("peak_memory_mb")})

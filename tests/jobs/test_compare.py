@@ -31,10 +31,10 @@ def compared_on_a_movie(movie, tmp_path_factory):
     """A method that crashes, since its weights are missing, and two that come after it."""
     folder = tmp_path_factory.mktemp("compared_on_a_movie")
     np.save(folder / "movie.npy", movie.frames[:4])
-    in_raw = np.array([[100, 60], [200, 80], [300, 100]])
-    seen = movie.tissue[3, :, in_raw[:, 1], in_raw[:, 0]]
-    in_first = [np.argwhere((own := np.hypot(*(movie.tissue[0] - at[:, None, None]))) == own.min())[0] for at in seen]
-    rows = [[3, *fixed[::-1], *moving] for fixed, moving in zip(in_first, in_raw, strict=True)]
+    rows = []
+    for x, y in ((100, 60), (200, 80), (300, 100)):  # on forward lines, which the correction leaves in place
+        distance = np.hypot(*(movie.tissue[3] - movie.tissue[0, :, y, x, None, None]))
+        rows.append([3, x, y, *np.unravel_index(distance.argmin(), distance.shape)[::-1]])
     write_table(folder / "points.csv", ["frame", "fixed_x", "fixed_y", "moving_x", "moving_y"], rows)
     options = {"settings": {"unet": {"model": "missing.pt"}}, "landmarks": folder / "points.csv"}
     pareg.compare(folder / "movie.npy", folder / "out", methods="unet,spline,dis", **options)
@@ -76,10 +76,10 @@ def test_a_crash_is_a_failed_run_and_the_others_go_on(compared_on_a_movie, logge
     assert "unet: missing.pt" in (compared_on_a_movie / "report.html").read_text("utf-8")
 
 
-def test_the_ui_shows_the_runs_and_asks_no_other_host(compared, browser, free_port):
+def test_the_ui_shows_the_runs_with_their_figures_and_asks_no_other_host(compared, browser, free_port):
     address = f"http://127.0.0.1:{free_port}"
     command = [sys.executable, "-m", "pareg", "ui", compared, "--port", str(free_port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, stderr=subprocess.DEVNULL) as server:
         try:
             for _ in range(300):
                 with suppress(OSError), urllib.request.urlopen(f"{address}/health", timeout=5):
@@ -91,9 +91,11 @@ def test_the_ui_shows_the_runs_and_asks_no_other_host(compared, browser, free_po
                     lambda url: not url.startswith(address),
                     lambda route: (foreign.append(route.request.url), route.abort()),
                 )
-                page.goto(f"{address}/#/experiments/1/runs")
+                page.goto(server.stdout.readline().split()[-1])
                 for name in ("unregistered", "muvinn", "elastix", "demons"):
                     page.get_by_text(name, exact=True).first.wait_for(timeout=60_000)
+                for method in ("muvinn", "elastix", "demons"):
+                    page.get_by_text(str(read_metrics(compared / method)["after"]["dsc"])[:7]).first.wait_for()
             assert foreign == []
         finally:
             server.send_signal(signal.SIGTERM)

@@ -113,7 +113,8 @@ def test_a_mask_keeps_a_static_artefact_out(pair):
     clear = (pair.landmarks[0][:, 0] > 105) & (pair.landmarks[1][:, 0] > 105)
     landmarks = [points[clear] for points in pair.landmarks]
     masked = pareg.register(*images, fixed_mask=mask, moving_mask=mask, landmarks=landmarks)
-    assert masked.metrics["after"]["tre"] < 1 < pareg.register(*images, landmarks=landmarks).metrics["after"]["tre"]
+    assert masked.metrics["after"]["tre"] < 1
+    assert pair.tre(masked.deformation) < pair.tre(pareg.register(*images).deformation) / 1.5
     assert not masked.overlap.values[..., :58].any()
 
 
