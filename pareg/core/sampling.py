@@ -179,9 +179,9 @@ class Resampler:
 
 
 def to_array(values: Tensor, dtype: np.dtype) -> np.ndarray:
-    """Resampled values in the user's type again, rounded where that is an integer."""
+    """Resampled values in the user's type again, rounded, in place, where that is an integer."""
     if dtype.kind != "f" and values.is_floating_point():
-        values = values.round()
+        values.round_()
     kind = torch.from_numpy(np.empty(0, dtype.newbyteorder("="))).dtype
     return values.to(kind).cpu().numpy()
 

@@ -46,11 +46,11 @@ class Corrected:
     """Spent to `estimate` and to `resample`."""
 
     @classmethod
-    def joined(cls, parts: list["Corrected"], seconds: float) -> "Corrected":
-        """Consecutive runs that took `seconds` together, side by side."""
+    def joined(cls, frames: np.ndarray, parts: list["Corrected"], seconds: float) -> "Corrected":
+        """Consecutive runs, which filled `frames` side by side in `seconds`."""
         share = seconds / sum(sum(part.seconds.values()) for part in parts)
         return cls(
-            np.concatenate([part.frames for part in parts]),
+            frames,
             Motion.joined([part.motion for part in parts]),
             np.concatenate([part.quality for part in parts]),
             np.concatenate([part.bad for part in parts]),
@@ -194,7 +194,7 @@ class Stabilizer:
         return torch.where(seen > 0, total / seen, total.sum() / seen.sum())[None]
 
     @torch.inference_mode()
-    def _correct(self, frames: np.ndarray) -> Corrected:
+    def _correct(self, frames: np.ndarray, out: np.ndarray) -> Corrected:
         began = time.perf_counter()
         planes = self._planes(frames)
         values = self._projection(planes)
@@ -215,23 +215,23 @@ class Stabilizer:
         # The first pass has been made already if estimation ran on the very values that are to be moved.
         exact = planes.element_size() <= 2 or (planes.dtype == values.dtype and torch.equal(planes, values))
         reusable = planes.shape[1] == 1 and planes.dtype != torch.float16 and exact and not bad.any()
-        result = to_array(motion.correct(planes, lined=lined if reusable else None), frames.dtype)
+        out[:] = to_array(motion.correct(planes, lined=lined if reusable else None), frames.dtype).reshape(out.shape)
         seconds = {"estimate": estimated - began, "resample": time.perf_counter() - estimated}
-        return Corrected(result.reshape(frames.shape), motion, match, bad, seconds)
+        return Corrected(out, motion, match, bad, seconds)
 
     def correct(self, frames: np.ndarray) -> Corrected:
         """Correct (n, [planes,] rows, columns), and say how. Long runs are shared among the threads."""
         frames = np.asarray(frames)
         if self.reference is None:
             self.start(frames[:FIRST_FRAMES])
-        size = batch_size(frames.shape[1:], self.device)
+        size, out = batch_size(frames.shape[1:], self.device), np.empty(frames.shape, frames.dtype.newbyteorder("="))
         if len(frames) > size and self.method.concurrent:
-            began = time.perf_counter()
-            parts = in_threads(self._correct, [frames[i : i + size] for i in range(0, len(frames), size)])
-            self.last = Corrected.joined(parts, time.perf_counter() - began)
+            began, runs = time.perf_counter(), [slice(i, i + size) for i in range(0, len(frames), size)]
+            parts = in_threads(lambda run: self._correct(frames[run], out[run]), runs)
+            self.last = Corrected.joined(out, parts, time.perf_counter() - began)
         else:
             with one_thread() if self.method.concurrent and size > 1 else nullcontext():
-                self.last = self._correct(frames)
+                self.last = self._correct(frames, out)
         for name, seconds in self.last.seconds.items():
             self.seconds[name] += seconds
         return self.last

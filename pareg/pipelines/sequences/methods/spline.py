@@ -7,6 +7,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from pareg.core.runtime import in_threads
 from pareg.core.separable import spline_taps
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.frames import Frames, blur, rescaled
@@ -77,9 +78,9 @@ class SplineTracker:
         empty = _emptiness(copies[1])
         penalty = stiffness * self.model.penalty(torch.from_numpy(empty))
         self.cells = (len(copies[0]) // CELL, copies[0].shape[1] // CELL)
-        self.levels = [
-            _level(self.model, copy, empty, penalty, self.cells, SHARES[min(i, 2)]) for i, copy in enumerate(copies)
-        ]
+        self.levels = in_threads(
+            lambda i: _level(self.model, copies[i], empty, penalty, self.cells, SHARES[min(i, 2)]), range(len(copies))
+        )
         counts = np.bincount(self.levels[1].cells, minlength=self.cells[0] * self.cells[1]).reshape(self.cells)
         self.counts = blur(counts.astype(np.float32), 0.8, 0.8) + 1e-3
 
