@@ -1,6 +1,5 @@
 """Running a command, and turning its outcome into a few lines and an exit status."""
 
-import gc
 import os
 import signal
 import sys
@@ -10,6 +9,7 @@ from typing import Any
 import pareg
 from pareg.cli.parser import parse
 from pareg.core.errors import InputError
+from pareg.core.process import one_job
 from pareg.jobs import summaries
 
 DONE, UNFINISHED, BAD_INPUT, FAILED, INTERRUPTED = 0, 1, 2, 3, 130
@@ -41,9 +41,6 @@ def main(arguments: Sequence[str]) -> int:
 def run() -> None:
     """The entry point of the `pareg` command."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's stop also cleans up
-    # With huge pages, filling a new volume takes a fraction of the page faults. torch reads this on import.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    gc.set_threshold(100_000)  # importing torch makes so many objects that the usual 700 costs a fifth of a second
-    status = main(sys.argv[1:])
-    gc.freeze()  # or the exit would spend half a second collecting the libraries' objects
+    with one_job():
+        status = main(sys.argv[1:])
     sys.exit(status)

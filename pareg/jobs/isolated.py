@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from pareg.core.errors import InputError
+from pareg.core.process import one_job
 
 POLL_SECONDS = 0.05
 
@@ -56,5 +57,5 @@ def _serve(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
+    with one_job(), suppress(KeyboardInterrupt):
         _serve(Path(sys.argv[1]))
