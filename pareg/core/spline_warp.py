@@ -1,7 +1,7 @@
 """Cubic lookup of frames along a spline field on a CPU, in one pass with no dense field.
 
 Under a smooth field, long runs of a row share one whole-pixel shift. Their taps lie side by side in memory, so vector
-instructions need no gathering. It gives what `Resampler` gives, in a third of the time.
+instructions need no gathering. It gives what `Resampler` gives, in under half the time.
 """
 
 import cv2
