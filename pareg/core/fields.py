@@ -68,7 +68,10 @@ def quickly_moved(
         or values.requires_grad
         or field.requires_grad
         or field.shape[2:] == tuple(shape)
-        or not float(field.abs().max()) < min(shape) <= max(shape) < 2**14  # which bounds its margins and indices
+        # The loop checks no index, so a damaged motion file must not reach it.
+        or field.shape[1] != 2
+        or min(field.shape[2:]) < 4
+        or not float(field.abs().max()) < min(shape) <= max(shape) < 2**14
     ):
         return None
     from pareg.core.spline_warp import warp_frames  # numba takes a fifth of a second to import

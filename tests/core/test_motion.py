@@ -4,9 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pareg.core.fields import expand, lookup
+from pareg.core.fields import expand, lookup, quickly_moved
 from pareg.core.motion import Lines, Motion
-from pareg.core.sampling import inside
+from pareg.core.sampling import Resampler, inside
 
 SHAPES = st.tuples(st.integers(16, 50), st.integers(16, 90))
 KNOTS = st.tuples(st.integers(4, 9), st.integers(4, 15))
@@ -40,3 +40,13 @@ def test_a_whole_pixel_shift_moves_values_unchanged(shift):
     field = torch.tensor(shift).float().view(1, 2, 1, 1).expand(-1, -1, 5, 6)
     expected = np.pad(frames[0, 0], 15)[15 + shift[0] :, 15 + shift[1] :][:16, :21]
     np.testing.assert_allclose(Motion(Lines(), field).correct(frames)[0, 0], expected, atol=0.4)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [torch.ones(1, 1, 5, 5), torch.ones(1, 2, 2, 5), torch.full((1, 2, 5, 5), torch.nan), 1e9 * torch.ones(1, 2, 5, 5)],
+)
+def test_a_damaged_field_stays_out_of_the_unchecked_loop(field):
+    resampler, whole = Resampler(torch.ones(1, 1, 20, 30), "cubic"), (slice(None), slice(None))
+    assert quickly_moved(resampler, torch.ones(1, 2, 5, 5), (20, 30), whole, blank=True) is not None
+    assert quickly_moved(resampler, field, (20, 30), whole, blank=True) is None
