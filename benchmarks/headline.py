@@ -3,7 +3,6 @@
 import argparse
 import os
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +24,8 @@ def volumes(folder: Path, seed: int) -> list[list]:
     ]
 
 
-def movies(folder: Path, seed: int, frames: int) -> list[list]:
-    movie, table = Ear(seed).movie(frames), []
+def movies(folder: Path, seed: int) -> list[list]:
+    movie, table = Ear(seed).movie(240), []
     np.save(folder / "movie.npy", movie.frames)
     os.sync()  # or the first method would share the machine with the writing of this file
     for row in pareg.compare(
@@ -46,12 +45,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=("volumes", "movies"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[500, 501])
-    parser.add_argument("--frames", type=int, default=240, help="of a movie")
     arguments = parser.parse_args()
     run, header = {
         "volumes": (volumes, ["TRE, mm", "Estimate, s", "Peak memory, GB"]),
         "movies": (
-            partial(movies, frames=arguments.frames),
+            movies,
             ["Error, px", "Artery (truth 0.70)", "Estimate, ms a frame", "Frames a second, with resampling"],
         ),
     }[arguments.job]

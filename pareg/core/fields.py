@@ -84,4 +84,4 @@ def moved_points(shift: Tensor, points: Tensor, along: bool) -> Tensor:
     """Points moved along a dense field, or against it."""
     if along:
         return points + sample(shift, points)
-    return invert(shift + identity_index(tuple(shift.shape[2:])), points)
+    return invert(shift + cached_identity(tuple(shift.shape[2:]), shift.device), points)

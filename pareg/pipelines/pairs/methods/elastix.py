@@ -73,9 +73,11 @@ class Method(Baseline):
 
     def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
         rough, grid = super().estimate(fixed, moving, seed, losses), fixed.work.grid
+        if self.parameter_files:
+            return rough
         near = [1] * grid.ndim
         in_both = fixed.vessel_mask & dilate(resample_volume(moving.vessels, rough, grid).values > VESSEL_LEVEL, near)
-        if self.parameter_files or not in_both.any():
+        if not in_both.any():
             return rough
         target = finest_intensity(fixed)
         moved = resample_volume(finest_intensity(moving), rough, target.grid)
