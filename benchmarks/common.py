@@ -11,10 +11,10 @@ import torch
 import pareg
 from pareg.core.motion import Motion
 from pareg.core.runtime import available_cores
-from pareg.evaluation.measure.diameters import full_widths
 from pareg.evaluation.phantoms import Breast, EarMovie, Visit
 from pareg.io.formats import write_image
 from pareg.io.points import write_pairs
+from pareg.measurement.diameters import full_widths
 
 
 def print_hardware() -> None:

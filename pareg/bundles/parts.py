@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import nn
 
+from pareg.cli import summaries
 from pareg.core.errors import InputError
 from pareg.io.weights import Role, read_weights
-from pareg.jobs import summaries
 from pareg.pipelines.registry import Kind, make_method
 
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import pareg
+from pareg.cli import summaries
 from pareg.cli.parser import parse
-from pareg.core.errors import InputError
+from pareg.core.errors import InputError, cause
 from pareg.core.process import one_job
-from pareg.jobs import summaries
 
 DONE, UNFINISHED, BAD_INPUT, FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
     except Exception as error:
         if os.environ.get("PAREG_DEBUG"):
             raise
-        status, message = (BAD_INPUT if isinstance(error, InputError) else UNFINISHED, summaries.cause(error))
+        status, message = (BAD_INPUT if isinstance(error, InputError) else UNFINISHED, cause(error))
     print("pareg:", " ".join(message.split()), file=sys.stderr)
     return status
 

@@ -1,1 +1,1 @@
-"""Judging results: metrics, verdicts, measurements, phantoms, pictures and logging."""
+"""Judging results: metrics, verdicts, phantoms and logging."""

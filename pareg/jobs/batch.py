@@ -19,7 +19,7 @@ import psutil
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
 
 import pareg
-from pareg.core.errors import InputError
+from pareg.core.errors import InputError, cause
 from pareg.core.runtime import available_cores, progress
 from pareg.io.formats import path_of
 from pareg.io.manifest import read_manifest
@@ -27,7 +27,6 @@ from pareg.io.staging import PARTIAL, staged_file
 from pareg.io.tables import write_rows
 from pareg.jobs.inputs import stamp
 from pareg.jobs.record import METRICS, read_metrics, track_result
-from pareg.jobs.summaries import cause
 
 SUMMARY, STATES = "summary.csv", ".cases"
 BYTES_PER_WORKER = 4e9

@@ -109,7 +109,7 @@ def compare(
         rows = _rows(results, endings)
         write_rows(folder / RESULTS, rows, LEADING)
         if report:
-            from pareg.evaluation.report.pages import comparison_page
+            from pareg.reports.pages import comparison_page
 
             overlays = {name: folder / name / OVERLAY for name in results}
             (folder / REPORT).write_text(comparison_page(rows, LEADING, results, overlays), "utf-8")

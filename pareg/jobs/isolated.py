@@ -45,7 +45,7 @@ def run_isolated(verb: str, arguments: dict[str, Any]) -> Ending:
 
 def _serve(folder: Path) -> None:
     import pareg
-    from pareg.jobs.summaries import cause
+    from pareg.core.errors import cause
 
     verb, arguments = json.loads((folder / "order.json").read_text("utf-8"))
     outcome: tuple[str | None, bool] = (None, False)

@@ -13,16 +13,16 @@ import torch
 from pareg.core.errors import InputError
 from pareg.core.motion import Lines, Motion
 from pareg.core.rois import Region, Section
-from pareg.evaluation.measure.diameters import Caliper
-from pareg.evaluation.measure.sections import main_vessels
-from pareg.evaluation.report import figures, measure_figures
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION, MotionFile
 from pareg.io.rois import read_rois
 from pareg.io.stack import Stack
 from pareg.io.tables import write_table
 from pareg.jobs.inputs import check_inputs_unchanged
+from pareg.measurement.diameters import Caliper
+from pareg.measurement.sections import main_vessels
 from pareg.pipelines.sequences.frames import projection
+from pareg.reports import figures, measure_figures
 
 MEAN_FRAMES = 32
 

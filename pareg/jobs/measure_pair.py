@@ -8,15 +8,15 @@ import torch
 
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
-from pareg.evaluation.measure.volumes import PairChange, Selector
-from pareg.evaluation.report import figures, measure_figures
 from pareg.io.formats import write_image
 from pareg.io.layout import Layout, read_image
 from pareg.io.rois import ROI_SUFFIXES, read_boxes, read_rois
 from pareg.io.tables import write_rows
 from pareg.io.transform_file import PairResult
 from pareg.jobs.inputs import check_inputs_unchanged
+from pareg.measurement.volumes import PairChange, Selector
 from pareg.pipelines.pairs.scan import prepare_pair
+from pareg.reports import figures, measure_figures
 
 
 def _lookup(mask: np.ndarray, grid: Grid) -> Selector:

@@ -131,7 +131,7 @@ def register(
             for file, image in ((name, registered), (CONFIDENCE, result.confidence), (OVERLAP, result.overlap)):
                 write_image(folder / file, image)
             if report:
-                from pareg.evaluation.report.pages import pair_page
+                from pareg.reports.pages import pair_page
 
                 write_report(folder, *pair_page(review, metrics))
         seconds["total"] = time.perf_counter() - began

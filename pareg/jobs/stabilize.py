@@ -104,7 +104,7 @@ def conclude(
     metrics |= {"seconds": seconds, "settings": stabilizer.described(), "layout": asdict(raw.layout)}
     metrics["versions"] = versions()
     if folder is not None and report:
-        from pareg.evaluation.report.pages import movie_page
+        from pareg.reports.pages import movie_page
 
         write_report(folder, *movie_page(review, metrics))
     seconds["total"] = time.perf_counter() - began

@@ -9,13 +9,13 @@ from scipy import ndimage
 
 import pareg
 from pareg.core.image import Volume
-from pareg.evaluation.measure.diameters import STEP, full_widths
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.evaluation.phantoms.breast import LIT_DEPTH, SIGMAS
 from pareg.evaluation.phantoms.ear import ARTERY_SO2, VEIN_WIDTH
 from pareg.io.formats import write_image
 from pareg.io.layout import read_image
 from pareg.io.rois import read_rois
+from pareg.measurement.diameters import STEP, full_widths
 
 
 def rows(path):

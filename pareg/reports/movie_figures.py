@@ -8,7 +8,7 @@ from torch.nn import functional
 from pareg.core.fields import expand
 from pareg.core.motion import Motion
 from pareg.evaluation.movie_review import STAGES, MovieReview
-from pareg.evaluation.report.figures import COLOURS, displayed, green_magenta, label, panels, plots, show
+from pareg.reports.figures import COLOURS, displayed, green_magenta, label, panels, plots, show
 
 
 def _stages(review: MovieReview) -> tuple[Figure, list]:

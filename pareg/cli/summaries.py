@@ -5,18 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from pareg.core.errors import InputError
-
 FIGURES = ("psnr", "ncc", "ssim", "dsc", "tre")
-
-
-def cause(error: Exception) -> str:
-    """Why a command could not finish."""
-    if isinstance(error, InputError):
-        return str(error)
-    if isinstance(error, OSError):
-        return f"could not finish: {error.strerror or error}"
-    return f"could not finish: {type(error).__name__}: {error}"
 
 
 def table(rows: Sequence[Sequence[Any]]) -> None:

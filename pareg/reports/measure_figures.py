@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 
 from pareg.core.grid import Grid
 from pareg.core.rois import Region, Section
-from pareg.evaluation.measure.volumes import GAINED, LOST, PairChange
-from pareg.evaluation.report.figures import displayed, label, panels, plots, show
-from pareg.evaluation.report.pair_figures import project, views
+from pareg.measurement.volumes import GAINED, LOST, PairChange
+from pareg.reports.figures import displayed, label, panels, plots, show
+from pareg.reports.pair_figures import project, views
 
 
 def places(image: np.ndarray, grid: Grid, rois: Sequence[Section | Region]) -> Figure:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from pareg.evaluation.movie_review import MovieReview
 from pareg.evaluation.pair_review import PairReview
-from pareg.evaluation.report import figures, movie_figures, pair_figures
+from pareg.reports import figures, movie_figures, pair_figures
 
 Section = tuple[str, str, bytes]
 """A heading, a caption and a PNG picture."""

@@ -12,8 +12,8 @@ from torch import Tensor
 from pareg.core.filters import resize
 from pareg.core.grid import Grid
 from pareg.evaluation.pair_review import PairReview
-from pareg.evaluation.report.figures import COLOURS, colour_bar, green_magenta, label, panels, plots, show
 from pareg.evaluation.tissue import Tissue
+from pareg.reports.figures import COLOURS, colour_bar, green_magenta, label, panels, plots, show
 
 
 def views(grid: Grid) -> Iterator[tuple[int | None, str, np.ndarray]]:
