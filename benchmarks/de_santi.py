@@ -26,7 +26,7 @@ if __name__ == "__main__":
     parser.add_argument("--voxel", type=float, default=0.4, help="in mm")
     arguments = parser.parse_args()
     method = method_class("pairs", arguments.method)()
-    levels = method.schedule()
+    levels = list(method.recipe((1, 1, 1)).schedule)
     finest_only = method.with_parts(schedule=levels[-1:] * len(levels))
     breast, rows = Breast(200, arguments.voxel), []
     fixed = breast.scan()

@@ -97,14 +97,15 @@ def register(
 
     with nullcontext() if out is None else staged_folder(Path(out), names, files, overwrite) as folder:
         images = {role: read_image(data, layout) for role, data in inputs.items() if data is not None}
-        scans = prepare_pair(**images, device=chosen, dark_vessels=dark_vessels, enhance=solver.enhance)
+        scans = prepare_pair(**images, device=chosen, dark_vessels=dark_vessels)
         grids = images["fixed"].grid, images["moving"].grid
         points = None if landmarks is None else read_landmarks(landmarks, *grids)
-        solver.load(chosen)
+        recipe = solver.recipe(grids[0].shape, seed)
+        recipe.load(chosen)
 
         losses: list[float] = []
         ready = time.perf_counter()
-        deformation = solver.estimate(*scans, seed, losses)
+        deformation = recipe.run(*scans, seed, losses)
         estimated = time.perf_counter()
         registered = resample(images["moving"], deformation, grids[0], interpolation, chosen)
         resampled = time.perf_counter()
@@ -118,7 +119,7 @@ def register(
         run = {"dark_vessels": dark_vessels, "interpolation": interpolation, "device": str(chosen), "seed": seed}
         metrics |= {
             "seconds": seconds,
-            "settings": solver.described() | run | {"threads": torch.get_num_threads()},
+            "settings": {"method": recipe.name, **recipe.settings} | run | {"threads": torch.get_num_threads()},
             **described_inputs({role: inputs[role] for role in images}),
             "layout": asdict(layout),
             "outputs": {"registered": name},

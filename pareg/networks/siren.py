@@ -24,7 +24,8 @@ class Siren(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.omega, self.spectral = omega, spectral
+        self.spatial_dims, self.width, self.depth = spatial_dims, width, depth
+        self.omega, self.spectral, self.seed = omega, spectral, seed
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             self._build(spatial_dims, width, depth)

@@ -68,15 +68,17 @@ def test_muvinn_paper_cuts_the_error_fivefold_on_a_short_schedule():
     assert metrics["after"]["tre"] < metrics["before"]["tre"] / 5
 
 
-def test_muvinn_paper_states_its_duration_before_a_long_run(pair, capsys):
-    method = muvinn_paper.Method().with_parts(trainer=lambda fit: [])
-    method.estimate(*prepare_pair(pair.fixed, pair.moving), 0, [])
-    assert "will take about" in capsys.readouterr().err
-    assert muvinn_paper.Method(steps=1).expected_seconds(3) == pytest.approx(method.expected_seconds(3) / 4000)
+def test_muvinn_paper_states_its_duration_before_a_long_run(pair, caplog):
+    shape = pair.fixed.grid.shape
+    recipe = muvinn_paper.Method().with_parts(trainer=lambda fit: []).recipe(shape)
+    recipe.run(*prepare_pair(pair.fixed, pair.moving), 0, [])
+    assert "will take about" in caplog.text
+    short = muvinn_paper.Method(steps=1).recipe(shape)
+    assert short.expected_seconds(3) == pytest.approx(recipe.expected_seconds(3) / 4000)
 
 
 def test_a_fold_is_smoothed_out(pair):
-    fit = muvinn.Method().fit(*prepare_pair(pair.fixed, pair.moving), pose=np.eye(4))
+    fit = muvinn.Method().recipe(pair.fixed.grid.shape).fit(*prepare_pair(pair.fixed, pair.moving), pose=np.eye(4))
     with torch.no_grad():
         fit.network.output.weight[:, -20:] = 0.03
     points = pair.fixed.grid.resized((10, 20, 20)).points()

@@ -1,26 +1,60 @@
 """The interface of pair methods."""
 
-from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import torch
 
 from pareg.core.deformation import Deformation
 from pareg.core.image import Volume
-from pareg.pipelines.pairs.scan import Scan, enhance_vessels
+from pareg.pipelines.pairs.scan import Scan, Vesselness
+from pareg.pipelines.recipe import Recipe
 from pareg.pipelines.settings import Settings
 
 
-class PairMethod(Settings):
-    """Takes two scans and returns a deformation. Its fields are its settings."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PairRecipe(Recipe):
+    """From two scans to a deformation."""
+
+    preparation: Callable[[Volume, float], Volume] = field(default_factory=Vesselness)
+    """From intensity on working voxels, and their size, to the vesselness that the other parts see."""
 
     def load(self, device: torch.device) -> None:
         """Do what is needed once in a process, so that it is not timed as estimation: load libraries, wake the GPU."""
         torch.linalg.inv(torch.eye(2, device=device) @ torch.eye(2, device=device))
 
-    def enhance(self, volume: Volume, step: float) -> Volume:
-        """The vesselness that the method and the metrics use."""
-        return self.part("preparation", lambda: enhance_vessels)(volume, step)
+    def run(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
+        """The map from fixed to moving points. A recipe that has a loss curve appends it to `losses`."""
+        return self.estimate(fixed.prepared_by(self.preparation), moving.prepared_by(self.preparation), seed, losses)
 
-    @abstractmethod
+    def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
+        """`run`, on scans that have the recipe's preparation."""
+        raise NotImplementedError
+
+
+class PairMethod(Settings):
+    """Its fields are its settings. It implements `estimate`, or `build`s a recipe of parts."""
+
+    def build(self, shape: Sequence[int], seed: int) -> PairRecipe:
+        return SolverRecipe(name=self.name, solver=self)
+
+    def load(self, device: torch.device) -> None:
+        """Load the libraries that `estimate` needs."""
+
     def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
         """The map from fixed to moving points. A method that has a loss curve appends it to `losses`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SolverRecipe(PairRecipe):
+    """The preparation, then a method that is of one piece, as an outside library is."""
+
+    solver: PairMethod
+
+    def load(self, device: torch.device) -> None:
+        super().load(device)
+        self.solver.load(device)
+
+    def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
+        return self.solver.estimate(fixed, moving, seed, losses)

@@ -8,8 +8,8 @@ from pareg.core.deformation import Deformation
 from pareg.core.grid import Grid, transform_points
 from pareg.core.image import Volume
 from pareg.pipelines.pairs.base import PairMethod
-from pareg.pipelines.pairs.methods.muvinn import best_pose
 from pareg.pipelines.pairs.scan import Scan
+from pareg.pipelines.pairs.start import PoseSearch
 
 
 class Baseline(PairMethod):
@@ -26,7 +26,7 @@ class Baseline(PairMethod):
         grid = moving.vessels.grid
         if not (fixed.vessel_mask.any() and moving.vessel_mask.any()):
             return Deformation.identity(fixed.image.grid)
-        pose = best_pose(fixed, moving, seed=seed) if self.pose_search else np.eye(grid.ndim + 1)
+        pose = PoseSearch()(fixed, moving, seed) if self.pose_search else np.eye(grid.ndim + 1)
         # Moving the grid in place of the values spares an interpolation.
         posed = Volume(moving.vessels.values, Grid(grid.shape, np.linalg.inv(pose) @ grid.affine, grid.unit))
         found = self.register(fixed, posed, seed)

@@ -1,6 +1,6 @@
 """Fitting a coordinate network to a pair of scans on small patches, coarse to fine (De Santi 2024, Section 3.1)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Protocol
@@ -50,8 +50,8 @@ class PatchFit:
     """One registration in progress, made of parts. Call `step` `total_steps` times, or `run`.
 
     The network sees coordinates along the fixed grid's axes, 0 at its centre and 1 at the end of its longest
-    axis, or of every axis if `stretched`. A fixed point x maps to `pose(x + network(x))`. A copy of the network
-    is fitted, so the same parts can serve another pair.
+    axis, or of every axis if `stretched`. A fixed point x maps to `pose(x + network(x))`. The network and
+    the optimizer are copied, so the same parts can serve another pair.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class PatchFit:
         network: nn.Module,
         loss: Callable[[Tensor, Tensor], Tensor],
         optimizer: Optimizer,
-        schedule: Sequence[Level],
+        schedule: Iterable[Level],
         centres: np.ndarray,
         pose: np.ndarray,
         stretched: bool = False,
@@ -70,7 +70,7 @@ class PatchFit:
         seed: int = 0,
     ) -> None:
         self.fixed, self.moving, self.device = fixed, moving, fixed.device
-        self.network, self.loss, self.optimizer = deepcopy(network).to(self.device), loss, optimizer
+        self.network, self.loss, self.optimizer = deepcopy(network).to(self.device), loss, deepcopy(optimizer)
         self.schedule, self.pose, self.nodes = list(schedule), pose, nodes
         grid = fixed.image.grid
         self.ndim = grid.ndim

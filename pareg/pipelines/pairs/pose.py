@@ -30,7 +30,7 @@ def _rotations(ndim: int, limit_degrees: float) -> np.ndarray:
     return torch.linalg.matrix_exp(torch.from_numpy(generators - generators.swapaxes(1, 2))).numpy()
 
 
-def search_poses(fixed: Scan, moving: Scan, limit_degrees: float = 36.0, count: int = 4) -> list[np.ndarray]:
+def search_poses(fixed: Scan, moving: Scan, limit_degrees: float, count: int = 4) -> list[np.ndarray]:
     """Up to `count` distinct fixed-to-moving matrices that could be the pose, the likeliest first."""
     ndim, device = fixed.image.grid.ndim, fixed.device
     points = fixed.vessel_points[:6000]

@@ -1,7 +1,7 @@
 """The cleaned copies of an image on which methods estimate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,16 +17,20 @@ from pareg.core.sampling import to_tensor
 from pareg.core.vesselness import VESSEL_LEVEL, frangi, modulate
 
 WORK_VOXELS = {2: 1_000_000, 3: 5_300_000}
-VESSEL_SCALES = (1.0, 2.0)
-"""Frangi's sigmas, in working voxels."""
 POINT_CELL = 3
 MIN_SIDE = 8
 
 
-def enhance_vessels(volume: Volume, step: float) -> Volume:
-    """Multiscale vesselness with adaptive intensity modulation, for working voxels of size `step`."""
-    vessels = frangi(volume.values, volume.grid.spacing, [step * scale for scale in VESSEL_SCALES])
-    return Volume(modulate(vessels, floor=0.5), volume.grid)
+@dataclass(frozen=True)
+class Vesselness:
+    """Frangi's filter at `sigmas` working voxels, with adaptive intensity modulation down to `floor`."""
+
+    sigmas: tuple[float, ...] = (1.0, 2.0)
+    floor: float = 0.5
+
+    def __call__(self, volume: Volume, step: float) -> Volume:
+        vessels = frangi(volume.values, volume.grid.spacing, [step * sigma for sigma in self.sigmas])
+        return Volume(modulate(vessels, self.floor), volume.grid)
 
 
 @dataclass(eq=False)
@@ -40,9 +44,18 @@ class Scan:
     mask: Image | None = None
     """Non-zero where the image may be used, on any grid."""
     dark_vessels: bool = False
-    enhance: Callable[[Volume, float], Volume] = enhance_vessels
     depth: Volume | None = None
     """Below the skin, if the user knows it."""
+    preparation: Callable[[Volume, float], Volume] = field(default_factory=Vesselness)
+    """Scores always rest on the default, so that they compare between recipes."""
+
+    def prepared_by(self, preparation: Callable[[Volume, float], Volume]) -> "Scan":
+        """The same scan with another vesselness. It shares the copies that do not depend on that."""
+        if preparation == self.preparation:
+            return self
+        other = replace(self, preparation=preparation)
+        other.full, other.work, other.allowed = self.full, self.work, self.allowed
+        return other
 
     @cached_property
     def full(self) -> Volume:
@@ -81,7 +94,7 @@ class Scan:
     @cached_property
     def vessels(self) -> Volume:
         """Vesselness in [0, 1] on the working grid; 0 outside the user's mask."""
-        vessels = self.enhance(self.work, self.step)
+        vessels = self.preparation(self.work, self.step)
         return vessels if self.allowed is None else Volume(vessels.values * self.allowed, vessels.grid)
 
     @cached_property
@@ -118,7 +131,6 @@ def prepare_pair(
     moving_mask: Image | None = None,
     depth_map: Image | None = None,
     dark_vessels: bool = False,
-    enhance: Callable[[Volume, float], Volume] = enhance_vessels,
 ) -> tuple[Scan, Scan]:
     """Check that two images can be registered, and give them a common working voxel size."""
     fixed_mask, moving_mask = (
@@ -145,6 +157,6 @@ def prepare_pair(
         raise InputError(f"the images are {sizes[0]:.4g} and {sizes[1]:.4g} across: are their spacings in one unit?")
     step = max(grid.spacing_for(min(grid.size, WORK_VOXELS[grid.ndim])) for grid in (fixed.grid, moving.grid))
     return (
-        Scan(fixed, step, torch.device(device), fixed_mask, dark_vessels, enhance, depth),
-        Scan(moving, step, torch.device(device), moving_mask, dark_vessels, enhance),
+        Scan(fixed, step, torch.device(device), fixed_mask, dark_vessels, depth),
+        Scan(moving, step, torch.device(device), moving_mask, dark_vessels),
     )

@@ -15,8 +15,8 @@ from pareg.core.image import Volume
 from pareg.core.resample import resample_volume
 from pareg.core.vesselness import VESSEL_LEVEL
 from pareg.pipelines.pairs.baseline import Baseline
-from pareg.pipelines.pairs.methods.muvinn import finest_intensity
 from pareg.pipelines.pairs.scan import Scan
+from pareg.pipelines.pairs.schedule import finest_intensity
 from pareg.pipelines.peers import elastix
 
 TUNED_STEP = 0.8
