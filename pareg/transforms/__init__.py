@@ -1,6 +1,7 @@
-"""MONAI transforms on channel-first data. Each has a dictionary twin ending in `d`, and keeps MetaTensor geometry."""
+"""MONAI transforms on channel-first data. Each keeps MetaTensor geometry, and has a dictionary form ending in `d`."""
 
-from pareg.transforms.fields import from_warp_field, to_warp_field
+from pareg.transforms.deforming import ApplyDeformation, ApplyDeformationd
+from pareg.transforms.fields import ReorientField, ReorientFieldd, as_warp_field, from_warp_field, to_warp_field
 from pareg.transforms.intensity import MedianFilter, MedianFilterd, PercentileNormalize, PercentileNormalized
 from pareg.transforms.lines import (
     CleanFrame,
@@ -10,14 +11,7 @@ from pareg.transforms.lines import (
     InterpolateOddLines,
     InterpolateOddLinesd,
 )
-from pareg.transforms.registration import (
-    AffineInitialize,
-    AffineInitialized,
-    ApplyDeformation,
-    ApplyDeformationd,
-    RegisterPair,
-    RegisterPaird,
-)
+from pareg.transforms.registration import AffineInitialize, AffineInitialized, RegisterPair, RegisterPaird
 from pareg.transforms.vessels import (
     FrangiVesselness,
     FrangiVesselnessd,
@@ -48,8 +42,11 @@ __all__ = [
     "PercentileNormalized",
     "RegisterPair",
     "RegisterPaird",
+    "ReorientField",
+    "ReorientFieldd",
     "SegmentVessels",
     "SegmentVesselsd",
+    "as_warp_field",
     "from_warp_field",
     "to_warp_field",
 ]

@@ -1,4 +1,4 @@
-"""What the transforms share: MetaTensor geometry, work channel by channel, and the dictionary twin."""
+"""What the transforms share: MetaTensor geometry, work channel by channel, undoing, and dictionaries."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
@@ -8,13 +8,18 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import InvertibleTransform, MapTransform, Transform
+from monai.utils import TraceKeys
 from torch import Tensor
 
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image, Volume
+from pareg.core.sampling import Interpolation, is_label_map
 from pareg.io.formats import meta_affine
+
+MONAI_MODES: dict[Interpolation, str] = {"nearest": "nearest", "linear": "linear", "cubic": "bicubic"}
+"""`Invertd(nearest_interp=True)` replaces a record's `mode` only if that is one of MONAI's names."""
 
 
 def as_meta(image: Any) -> MetaTensor:
@@ -31,8 +36,19 @@ def grid_of(image: Any) -> Grid:
     return Grid(image.shape[1:], meta_affine(image))
 
 
+def space_of(image: MetaTensor) -> str:
+    """RAS or LPS: the axes that the affine points along."""
+    return str(image.meta.get("space", "RAS"))
+
+
 def image_of(image: Any) -> Image:
     return Image(as_meta(image).detach().cpu().numpy(), grid_of(image))
+
+
+def beside(image: Any, model: MetaTensor) -> MetaTensor:
+    """As `as_meta`, but a plain array of the size of `model` lies where that does."""
+    plain, image = not isinstance(image, MetaTensor), as_meta(image)
+    return like(image.as_tensor(), model) if plain and image.shape[1:] == model.shape[1:] else image
 
 
 def like(values: Tensor, model: MetaTensor, affine: Tensor | None = None) -> MetaTensor:
@@ -55,17 +71,86 @@ class ChannelTransform(Transform):
         return like(torch.stack([self.filter(channel.float(), spacing) for channel in image.as_tensor()]), image)
 
 
-class Twin(MapTransform):
-    """Applies the array transform `single`, made from the further arguments, to each of `keys`."""
+class Undoable(InvertibleTransform):
+    """Moves pixels, and leaves among an image's applied operations what it takes to move them back.
 
-    single: ClassVar[Callable[..., Transform]]
+    That record holds only tensors and plain values, which is all that `PersistentDataset` loads.
+    """
+
+    @abstractmethod
+    def undo(self, image: MetaTensor, record: Mapping[str, Any], interpolation: Interpolation) -> Tensor:
+        """The values of `image` where they were before."""
+
+    def recorded(self, result: MetaTensor, source: MetaTensor, interpolation: Interpolation, **more: Any) -> MetaTensor:
+        """`result`, which was made from `source`, with its record."""
+        record = {
+            "mode": MONAI_MODES[interpolation],
+            "source": _placement(source),
+            "result": _placement(result),
+            **more,
+        }
+        operation = {TraceKeys.ORIG_SIZE: tuple(source.shape[1:]), TraceKeys.LAZY: False, TraceKeys.EXTRA_INFO: record}
+        result.push_applied_operation(self.get_transform_info() | operation)
+        return result
+
+    def inverse(self, data: Any) -> MetaTensor:
+        image = as_meta(data)
+        image = like(image.as_tensor().detach(), image)
+        record = self.pop_transform(image)[TraceKeys.EXTRA_INFO]
+        if list(image.shape[1:]) != list(record["result"]["shape"]):
+            raise InputError(
+                f"{type(self).__name__} gave an image of {tuple(record['result']['shape'])}, "
+                f"and cannot be undone on one of {tuple(image.shape[1:])}"
+            )
+        interpolation = next(name for name, mode in MONAI_MODES.items() if mode == record["mode"])
+        restored = self.undo(image, record, "nearest" if is_label_map(image.cpu().numpy()) else interpolation)
+        result = like(restored, image, record["source"]["affine"].clone())
+        result.meta["space"] = record["source"]["space"]
+        return result
+
+
+def _placement(image: MetaTensor) -> dict[str, Any]:
+    return {"shape": list(image.shape[1:]), "affine": image.affine.clone(), "space": space_of(image)}
+
+
+def recorded_grid(placement: Mapping[str, Any]) -> Grid:
+    """The grid of a record's `source` or `result`."""
+    hollow = torch.zeros(()).expand(1, *placement["shape"])
+    return grid_of(MetaTensor(hollow, placement["affine"], {"space": placement["space"]}))
+
+
+class DictionaryTransform(MapTransform):
+    """Applies an array transform of the class `array_class`, made from the further arguments, to each of `keys`."""
+
+    array_class: ClassVar[Callable[..., Any]]
 
     def __init__(self, keys: KeysCollection, *, allow_missing_keys: bool = False, **options: Any) -> None:
         super().__init__(keys, allow_missing_keys)
-        self.transform = type(self).single(**options)
+        self.transform = type(self).array_class(**options)
+        vars(self).update(arguments_of(self.transform))
+
+    def described(self) -> dict[str, Any]:
+        """The arguments, for the log."""
+        return {name: value for name, value in arguments_of(self).items() if name != "transform"}
+
+    def each(self, data: Mapping[Hashable, Any], step: Callable[[Any], Any]) -> dict[Hashable, Any]:
+        """`data` with `step` applied to each of `keys`."""
+        return {**data, **{key: step(data[key]) for key in self.key_iterator(data)}}
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
+        return self.each(data, self.transform)
+
+
+class UndoableDictionaryTransform(DictionaryTransform, InvertibleTransform):
+    """The same around an `Undoable`."""
+
+    def inverse(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        return self.each(data, self.transform.inverse)
+
+
+def arguments_of(transform: Transform) -> dict[str, Any]:
+    """A transform's public attributes, which are the arguments that it was made with."""
+    return {name: value for name, value in vars(transform).items() if not name.startswith("_")}
 
 
 class OnVolume:

@@ -1,10 +1,14 @@
 """The preprocessing of Hong 2024, Section 3.1."""
 
+from typing import Any
+
 import numpy as np
+from monai.data import MetaTensor
 from torch import Tensor
 
 from pareg.core.filters import median, median_by_direction, normalise
-from pareg.transforms.base import ChannelTransform, Twin
+from pareg.transforms.base import ChannelTransform, DictionaryTransform, as_meta, like
+from pareg.transforms.provenance import line_axis
 
 
 class PercentileNormalize(ChannelTransform):
@@ -24,14 +28,21 @@ class MedianFilter(ChannelTransform):
         self.radius, self.by_direction = radius, by_direction
 
     def filter(self, values: Tensor, spacing: np.ndarray) -> Tensor:
-        return (
-            median_by_direction(values, self.radius) if self.by_direction else median(values, values.ndim, self.radius)
-        )
+        return median(values, values.ndim, self.radius)
+
+    def __call__(self, image: Any) -> MetaTensor:
+        if not self.by_direction:
+            return super().__call__(image)
+        image = as_meta(image)
+        values = image.as_tensor().float()
+        if image.ndim == 3 and line_axis(image, "columns") == 1:
+            return like(median_by_direction(values.mT, self.radius).mT, image)
+        return like(median_by_direction(values, self.radius), image)
 
 
-class PercentileNormalized(Twin):
-    single = PercentileNormalize
+class PercentileNormalized(DictionaryTransform):
+    array_class = PercentileNormalize
 
 
-class MedianFilterd(Twin):
-    single = MedianFilter
+class MedianFilterd(DictionaryTransform):
+    array_class = MedianFilter

@@ -1,107 +1,130 @@
-"""Transforms for single frames of a raster scan, (channels, rows, columns)."""
+"""Transforms for single frames of a raster scan. `provenance.line_axis` says what their columns and rows are."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import Transform
 from torch import Tensor
 
+from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
+from pareg.core.image import Image
 from pareg.core.motion import Lines
-from pareg.core.sampling import is_label_map, to_array
+from pareg.core.resample import resample
+from pareg.core.sampling import Interpolation, is_label_map, to_array
 from pareg.pipelines.sequences.frames import Frames, projection
 from pareg.pipelines.sequences.line_offsets import estimate_offsets, find_line_axis
 from pareg.pipelines.sequences.preparation import interpolate_odd_lines, standardised
-from pareg.pipelines.sequences.stabilizer import LINE_AXES, MIN_SIDE
-from pareg.transforms.base import ChannelTransform, Twin, as_meta, like
+from pareg.pipelines.sequences.stabilizer import MIN_SIDE
+from pareg.transforms.base import (
+    DictionaryTransform,
+    Undoable,
+    UndoableDictionaryTransform,
+    as_meta,
+    like,
+    recorded_grid,
+)
+from pareg.transforms.provenance import line_axis
 
 
-def _axis(lines: str) -> int:
-    axis = LINE_AXES.get(lines)
-    if axis is None:
-        raise InputError(f"lines must be columns or rows, not {lines!r}")
-    return axis
+def _checked(lines: str, *choices: str) -> str:
+    if lines not in choices:
+        raise InputError(f"lines must be {' or '.join(choices)}, not {lines!r}")
+    return lines
 
 
-def _frame(image: Any) -> MetaTensor:
+def _frame(image: Any, min_side: int = MIN_SIDE) -> MetaTensor:
     image = as_meta(image)
-    if image.ndim != 3 or min(image.shape[1:]) < MIN_SIDE:
-        raise InputError(
-            f"expected a frame (channels, rows, columns) of {MIN_SIDE} pixels or more, not {tuple(image.shape)}"
-        )
+    if image.ndim != 3 or min(image.shape[1:]) < min_side:
+        raise InputError(f"expected a channel-first 2D frame of {min_side} pixels or more, not {tuple(image.shape)}")
     return image
 
 
-class InterpolateOddLines(ChannelTransform):
+def _in_type_of(frame: MetaTensor, values: Tensor) -> Tensor:
+    return torch.from_numpy(to_array(values, frame.detach().cpu().numpy().dtype))
+
+
+class InterpolateOddLines(Transform):
     """Keep the first, third... line, and put their means in between: the target of the paper's line network."""
 
     def __init__(self, lines: str = "columns") -> None:
-        self.axis = _axis(lines)
+        self.lines = _checked(lines, "columns", "rows")
 
-    def filter(self, values: Tensor, spacing: np.ndarray) -> Tensor:
-        return interpolate_odd_lines(values, self.axis)
+    def __call__(self, image: Any) -> MetaTensor:
+        image = _frame(image, min_side=2)
+        return like(interpolate_odd_lines(image.as_tensor().float(), line_axis(image, self.lines)), image)
 
 
-class CorrectLines(Transform):
+class CorrectLines(Undoable):
     """Shift return lines along themselves onto the forward ones, every channel alike."""
 
     def __init__(self, lines: str = "auto") -> None:
-        self.axis = None if lines == "auto" else _axis(lines)
+        self.lines = _checked(lines, "auto", "columns", "rows")
 
     def estimate(self, image: Any) -> Lines:
-        values = projection(_frame(image).as_tensor().float().nan_to_num(0, 0, 0)[None])
-        axis = find_line_axis(values) if self.axis is None else self.axis
+        image = _frame(image)
+        values = projection(image.as_tensor().float().nan_to_num(0, 0, 0)[None])
+        axis = find_line_axis(values) if self.lines == "auto" else line_axis(image, self.lines)
         return Lines() if axis is None else Lines(axis, estimate_offsets(values, axis))
 
     def __call__(self, image: Any, lines: Lines | None = None) -> MetaTensor:
         """`lines`, from `estimate` on another image, replaces this image's own offsets."""
         image = _frame(image)
-        raw = image.detach().cpu().numpy()
-        interpolation = "nearest" if lines is not None and is_label_map(raw) else "cubic"
-        corrected = (lines or self.estimate(image)).correct(image.as_tensor()[None], interpolation)[0]  # type: ignore[arg-type]
-        return like(torch.from_numpy(to_array(corrected, raw.dtype)), image)
+        labels = lines is not None and is_label_map(image.detach().cpu().numpy())
+        interpolation: Interpolation = "nearest" if labels else "cubic"
+        lines = lines or self.estimate(image)
+        corrected = _in_type_of(image, lines.correct(image.as_tensor()[None], interpolation)[0])
+        shifts = {} if lines.offsets is None else {"axis": lines.axis, "offsets": lines.offsets.cpu()}
+        return self.recorded(like(corrected, image), image, interpolation, **shifts)
+
+    def undo(self, image: MetaTensor, record: Mapping[str, Any], interpolation: Interpolation) -> Tensor:
+        lines = Lines(record["axis"], record["offsets"]) if "offsets" in record else Lines()
+        return _in_type_of(image, lines.restore(image.as_tensor().cpu()[None], interpolation)[0])
 
 
-class CleanFrame(Transform):
-    """What `unet` sees of a frame: half the size, logarithmic, high-passed, with unit spread."""
+class CleanFrame(Undoable):
+    """What `unet` sees of a frame: half the size, logarithmic, high-passed, with unit spread.
+
+    The inverse restores the frame's pixels, not its intensities.
+    """
 
     def __call__(self, image: Any) -> MetaTensor:
         image = _frame(image)
         copies = standardised(Frames(image.as_tensor().float().nan_to_num(0, 0, 0)[:, None]).level(0)[:, 0])
-        step, shrink = (
-            torch.tensor(image.shape[1:]) / torch.tensor(copies.shape[1:]),
-            torch.eye(len(image.affine)).double(),
-        )
+        step = torch.tensor(image.shape[1:]).double() / torch.tensor(copies.shape[1:])
+        shrink = torch.eye(len(image.affine)).double()
         shrink[:2, :2], shrink[:2, -1] = step.diag(), (step - 1) / 2
-        return like(copies, image, image.affine @ shrink)
+        return self.recorded(like(copies, image, image.affine @ shrink), image, "linear")
+
+    def undo(self, image: MetaTensor, record: Mapping[str, Any], interpolation: Interpolation) -> Tensor:
+        small, full = Image(image.cpu().numpy(), recorded_grid(record["result"])), recorded_grid(record["source"])
+        return torch.from_numpy(resample(small, Deformation.identity(full), full, interpolation).values)
 
 
-class InterpolateOddLinesd(Twin):
-    single = InterpolateOddLines
+class InterpolateOddLinesd(DictionaryTransform):
+    array_class = InterpolateOddLines
 
 
-class CleanFramed(Twin):
-    single = CleanFrame
+class CleanFramed(UndoableDictionaryTransform):
+    array_class = CleanFrame
 
 
-class CorrectLinesd(MapTransform):
+class CorrectLinesd(UndoableDictionaryTransform):
     """The offsets of `source_key`, by default the first key, go to all `keys`."""
 
-    def __init__(
-        self,
-        keys: KeysCollection,
-        *,
-        source_key: str | None = None,
-        lines: str = "auto",
-        allow_missing_keys: bool = False,
-    ) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.source_key, self.transform = source_key or self.keys[0], CorrectLines(lines)
+    array_class = CorrectLines
+
+    def __init__(self, keys: KeysCollection, *, source_key: str | None = None, **options: Any) -> None:
+        super().__init__(keys, **options)
+        self.source_key = source_key or self.keys[0]
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        lines = self.transform.estimate(data[self.source_key])
-        return {**data, **{key: self.transform(data[key], lines) for key in self.key_iterator(data)}}
+        source = _frame(data[self.source_key])
+        for key in self.key_iterator(data):
+            if (shape := tuple(data[key].shape[1:])) != source.shape[1:]:
+                raise InputError(f"{key} is {shape}, but its lines are those of a frame of {tuple(source.shape[1:])}")
+        lines = self.transform.estimate(source)
+        return self.each(data, lambda image: self.transform(image, lines))

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import Transform
 from torch import Tensor
 
 from pareg.core.vesselness import depth_adaptive_mask, frangi, modulate
-from pareg.transforms.base import ChannelTransform, Twin, as_meta, like
+from pareg.transforms.base import ChannelTransform, DictionaryTransform, as_meta, like
 
 
 class FrangiVesselness(ChannelTransform):
@@ -42,33 +42,29 @@ class SegmentVessels(Transform):
 
     def __call__(self, image: Any, depth: Any = None, cup: Any = None) -> MetaTensor:
         image = as_meta(image)
-        depth, cup = (None if own is None else as_meta(own).as_tensor()[0] for own in (depth, cup))
+        depth, cup = (None if given is None else as_meta(given).as_tensor()[0] for given in (depth, cup))
         channels = image.as_tensor().float().nan_to_num(0, 0, 0)
         masks = torch.stack([depth_adaptive_mask(channel, depth, self.sigmas) for channel in channels])
         return like(masks if cup is None else masks & (cup != 0), image)
 
 
-class FrangiVesselnessd(Twin):
-    single = FrangiVesselness
+class FrangiVesselnessd(DictionaryTransform):
+    array_class = FrangiVesselness
 
 
-class ModulateIntensityd(Twin):
-    single = ModulateIntensity
+class ModulateIntensityd(DictionaryTransform):
+    array_class = ModulateIntensity
 
 
-class SegmentVesselsd(MapTransform):
+class SegmentVesselsd(DictionaryTransform):
+    array_class = SegmentVessels
+
     def __init__(
-        self,
-        keys: KeysCollection,
-        *,
-        depth_key: str | None = None,
-        cup_key: str | None = None,
-        allow_missing_keys: bool = False,
-        **options: Any,
+        self, keys: KeysCollection, *, depth_key: str | None = None, cup_key: str | None = None, **options: Any
     ) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.map_keys, self.transform = (depth_key, cup_key), SegmentVessels(**options)
+        super().__init__(keys, **options)
+        self.depth_key, self.cup_key = depth_key, cup_key
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        maps = [None if key is None else data[key] for key in self.map_keys]
-        return {**data, **{key: self.transform(data[key], *maps) for key in self.key_iterator(data)}}
+        maps = [None if key is None else data[key] for key in (self.depth_key, self.cup_key)]
+        return self.each(data, lambda image: self.transform(image, *maps))
