@@ -19,6 +19,7 @@ def with_weights(network: nn.Module, path: str | None, role: Role) -> nn.Module:
             network.load_state_dict(read_weights(path, role) or {})
         except RuntimeError:
             raise InputError(f"{path} does not hold the weights of this network for {role}") from None
+        network.model = Path(path)  # type: ignore[assignment]
     return network
 
 

@@ -1,16 +1,16 @@
 """The motion of a run of frames, and what it does to frames and points."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pareg.core.fields import cached_identity, expand, expand_part, invert, lookup, moved_points, quickly_moved
+from pareg.core.fields import DenseField, Field, PerFrame, SplineField, combined
 from pareg.core.sampling import Interpolation, Resampler, identity_index, inside
+from pareg.core.separable import spline_taps
 
 BATCH_VALUES = {"cpu": 2_000_000, "cuda": 5_000_000}
 
@@ -30,13 +30,34 @@ def sweep_lookup(length: int, sweep: float, *, inverse: bool = False) -> np.ndar
     return (mapped + 1) * (length - 1) / 2
 
 
-@dataclass(frozen=True)
-class Lines:
+def quickly_moved(resampler: Resampler, field: Field, part: Sequence[slice], *, blank: bool) -> Tensor | None:
+    """A `part` of frames along a field by the compiled loop, or None if that does not cover the case."""
+    values = resampler.values
+    if (
+        not isinstance(field, SplineField)
+        or (resampler.interpolation, values.dtype, values.device.type) != ("cubic", torch.float32, "cpu")
+        or resampler.gaps is not None
+        or values.requires_grad
+        or field.coefficients.requires_grad
+        # The loop checks no index, so a damaged motion file must not reach it.
+        or field.coefficients.shape[1] != 2
+        or min(field.knots) < 4
+        or not float(field.coefficients.abs().max()) < min(field.shape) <= max(field.shape) < 2**14
+    ):
+        return None
+    from pareg.core.spline_warp import warp_frames  # numba takes a fifth of a second to import
+
+    down, across = (spline_taps(*size).every(some) for *size, some in zip(field.knots, field.shape, part, strict=True))
+    return warp_frames(resampler, field.coefficients.float(), down, across, blank=blank)
+
+
+@dataclass(frozen=True, eq=False)
+class Lines(PerFrame):
     """How the lines of a run of frames are put right."""
 
     axis: int | None = None
     """The image axis along which a line runs: 0 if lines are columns, 1 if rows."""
-    offsets: Tensor | None = None
+    offsets: Field | None = None
     """A field of one component, which moves lines 1, 3, 5... along themselves."""
     sweep: float | None = None
 
@@ -47,17 +68,10 @@ class Lines:
     def _odd(self, values: Tensor) -> Tensor:
         return values[..., *self._odd_part]
 
-    def _along(self, offsets: Tensor) -> Tensor:
-        """Offsets as a field of two components."""
-        return functional.pad(offsets, (0, 0, 0, 0, 0, 1) if self.axis == 0 else (0, 0, 0, 0, 1, 0))
-
-    def _offset_lookup(self, shape: Sequence[int]) -> Tensor:
-        """Into the image of the odd lines alone."""
-        assert self.offsets is not None and self.axis is not None
-        offsets = expand_part(self.offsets[:, 0], shape, self._odd_part)
-        index = cached_identity(tuple(offsets.shape[1:]), offsets.device).expand(len(offsets), -1, -1, -1).clone()
-        index[:, self.axis] += offsets
-        return index
+    def _along(self) -> Field:
+        """The offsets as a field of two components."""
+        padding = (0, 0, 0, 0, 0, 1) if self.axis == 0 else (0, 0, 0, 0, 1, 0)
+        return combined(lambda values: functional.pad(values, padding), self.offsets)
 
     def _unsweep(self, frames: Tensor, interpolation: Interpolation, inverse: bool) -> Tensor:
         if self.sweep is None or self.axis is None:
@@ -70,12 +84,11 @@ class Lines:
     def _shift(self, frames: Tensor, interpolation: Interpolation, inverse: bool) -> Tensor:
         if self.offsets is None:
             return frames
-        resampler, shape, moved = Resampler(self._odd(frames), interpolation), frames.shape[2:], None
-        if not inverse:
-            moved = quickly_moved(resampler, self._along(self.offsets), shape, self._odd_part, blank=False)
+        resampler, along = Resampler(self._odd(frames), interpolation), self._along()
+        moved = None if inverse else quickly_moved(resampler, along, self._odd_part, blank=False)
         if moved is None:
-            index = self._offset_lookup(shape)
-            moved = resampler(invert(index) if inverse else index, border=0)
+            field = DenseField(along.part(*self._odd_part))
+            moved = resampler((field.inverse() if inverse else field).lookup(), border=0)
         result = frames.to(moved.dtype, copy=True)
         self._odd(result).copy_(moved)
         return result
@@ -105,76 +118,50 @@ class Lines:
             if self.offsets is None:
                 return points
             assert self.axis is not None
-            along = self._along(expand(self.offsets, shape))
             odd = (points[:, 1 - self.axis] + 0.5).floor() % 2 == 1
-            return torch.where(odd, moved_points(along, points, to_raw), points)
+            return torch.where(odd, (self._along().map if to_raw else self._along().unmap)(points), points)
 
         return shifted(swept(points)) if to_raw else swept(shifted(points))
 
 
-@dataclass(frozen=True)
-class Motion:
+@dataclass(frozen=True, eq=False)
+class Motion(PerFrame):
     """Two passes, since line offsets jump from line to line and one composed lookup would blur fine vessels."""
 
     lines: Lines
-    frames: Tensor
-    """A field: where each pixel of the reference lies in the line-corrected frame, less its own index."""
-
-    def __len__(self) -> int:
-        return len(self.frames)
-
-    def __getitem__(self, frames: slice) -> "Motion":
-        offsets = None if self.lines.offsets is None else self.lines.offsets[frames]
-        return Motion(replace(self.lines, offsets=offsets), self.frames[frames])
+    frames: Field
+    """From each place in the reference to that place in the line-corrected frame."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Motion"]) -> "Motion":
-        offsets = [part.lines.offsets for part in parts if part.lines.offsets is not None]
-        lines = replace(parts[0].lines, offsets=torch.cat(offsets) if offsets else None)
-        return cls(lines, torch.cat([part.frames for part in parts]))
-
-    def to(self, device: torch.device | str) -> "Motion":
-        offsets = None if self.lines.offsets is None else self.lines.offsets.to(device)
-        return Motion(replace(self.lines, offsets=offsets), self.frames.to(device))
-
-    @cached_property
-    def _reach(self) -> int:
-        """More pixels than any place moves: a spline never exceeds its coefficients."""
-        return int(self.frames.abs().max()) + 1
+    def none(cls, count: int, shape: tuple[int, int]) -> "Motion":
+        return cls(Lines(), SplineField.zero(count, shape))
 
     def correct(self, frames: Tensor, interpolation: Interpolation = "cubic", lined: Tensor | None = None) -> Tensor:
         """Raw (frames, planes, rows, columns) in the reference's place. `lined` is the first pass, if already made."""
         lined = self.lines.correct(frames, interpolation) if lined is None else lined
-        resampler, shape = Resampler(lined, interpolation), frames.shape[2:]
-        result = quickly_moved(resampler, self.frames, shape, (slice(None),) * 2, blank=True)
+        resampler = Resampler(lined, interpolation)
+        result = quickly_moved(resampler, self.frames, (slice(None),) * 2, blank=True)
         if result is None:
-            result = resampler(lookup(self.frames, shape), border=self._reach)
-        still = ~self.frames.flatten(1).any(1)
-        if self.lines.offsets is not None:
-            still &= ~self.lines.offsets.flatten(1).any(1)
+            result = resampler(self.frames.lookup())
         if self.lines.sweep is None:  # frames that did not move stay the same to the last bit
-            for frame in still.nonzero()[:, 0].tolist():
+            for frame in self.is_zero().nonzero()[:, 0].tolist():
                 result[frame] = frames[frame]
         return result
 
     def seen(self, shape: Sequence[int]) -> Tensor:
         """(frames, 1, rows, columns): 1 where a corrected frame has data, else 0."""
-        seen, identity = self.frames.new_ones(len(self), 1, *shape), cached_identity(tuple(shape), self.frames.device)
-        for end in (slice(self._reach), slice(-self._reach, None)):
-            for strip in ((end, slice(None)), (slice(None), end)):
-                seen[..., *strip] = inside(expand_part(self.frames, shape, strip) + identity[:, *strip], tuple(shape))
-        return seen
+        return inside(self.frames.lookup(), tuple(shape))
 
     def restore(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
         """The inverse of `correct`: from the reference's place to where the raw frames were."""
-        moved = Resampler(frames, interpolation)(invert(lookup(self.frames, frames.shape[2:])))
+        moved = Resampler(frames, interpolation)(DenseField(self.frames.dense()).inverse().lookup())
         return self.lines.restore(moved, interpolation)
 
     def move_points(self, index: np.ndarray, shape: Sequence[int], *, to_raw: bool) -> np.ndarray:
         """Move (n, 2) indices (y, x) between a single raw frame and the reference."""
-        points, shift = torch.from_numpy(index.T.astype(np.float32))[None], expand(self.frames, shape)
+        points = torch.from_numpy(index.T.astype(np.float32))[None]
         if to_raw:
-            points = self.lines.move_points(moved_points(shift, points, True), shape, to_raw=True)
+            points = self.lines.move_points(self.frames.map(points), shape, to_raw=True)
         else:
-            points = moved_points(shift, self.lines.move_points(points, shape, to_raw=False), False)
+            points = self.frames.unmap(self.lines.move_points(points, shape, to_raw=False))
         return points[0].T.double().numpy()

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pareg.core.fields import expand
 from pareg.core.filters import normalise
 from pareg.core.grid import Grid
 from pareg.core.motion import Motion
@@ -120,7 +119,7 @@ class MovieReview:
         found = []
         for number in _evenly(self.shown, SCORED_FRAMES).tolist():
             steps = (np.array(self.grid.shape) / self.small).tolist()
-            y, x = expand(self.motion(number).frames, self.grid.shape, self.small)[0]
+            y, x = self.motion(number).frames.dense(self.small)[0]
             (yy, yx), (xy, xx) = torch.gradient(y, spacing=steps), torch.gradient(x, spacing=steps)
             found.append((1 + yy) * (1 + xx) - yx * xy)
         return torch.stack(found).numpy()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pareg.core.errors import InputError
+from pareg.core.fields import SplineField, field_of
 from pareg.core.motion import Lines, Motion
 from pareg.io.formats import reading
 
@@ -53,9 +54,9 @@ class MotionFile:
 
     def append(self, motion: Motion, quality: np.ndarray, bad: np.ndarray) -> None:
         start = len(self)
-        self._extend("frames", motion.frames.cpu().numpy(), start)
+        self._extend("frames", motion.frames.tensors()[0].cpu().numpy(), start)
         if motion.lines.offsets is not None:
-            self._extend("lines", motion.lines.offsets.cpu().numpy(), start)
+            self._extend("lines", motion.lines.offsets.tensors()[0].cpu().numpy(), start)
         notes = {"line_axis": motion.lines.axis, "sweep": motion.lines.sweep}
         self._file.attrs.update({name: value for name, value in notes.items() if value is not None})
         self._extend("bad", bad, start)
@@ -81,9 +82,9 @@ class MotionFile:
         notes, count = self._file.attrs, min(stop, len(self)) - start
         with reading(self._file.filename, "motion"):
             offsets, frames = (
-                torch.from_numpy(self._file[name][start:stop]) if name in self._file else None
+                field_of(torch.from_numpy(self._file[name][start:stop]), self.shape) if name in self._file else None
                 for name in ("lines", "frames")
             )
         axis = int(notes["line_axis"]) if "line_axis" in notes else None
         sweep = float(notes["sweep"]) if "sweep" in notes else None
-        return Motion(Lines(axis, offsets, sweep), torch.zeros(count, 2, 4, 4) if frames is None else frames)
+        return Motion(Lines(axis, offsets, sweep), SplineField.zero(count, self.shape) if frames is None else frames)

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from pareg.core.motion import Lines, Motion
+from pareg.core.motion import Motion
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.io.formats import write_image
 from pareg.io.layout import Layout
@@ -61,7 +60,7 @@ def demo(out: str | PathLike[str] = "pareg-demo", *, seed: int = 0, **computing:
     ).metrics
     second = stabilize(inputs / "movie.tif", movie, also=[inputs / "so2.tif"], **options).metrics
     with MotionFile(movie / MOTION) as log:
-        errors = ear.error(Motion(Lines(), torch.zeros(len(log), 2, 4, 4))), ear.error(log.read(0, len(log)))
+        errors = ear.error(Motion.none(len(log), log.shape)), ear.error(log.read(0, len(log)))
     return [
         Outcome(
             "breast",

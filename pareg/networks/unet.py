@@ -1,6 +1,7 @@
 """The attention U-Net of Hong 2024, Section 2.2."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -29,9 +30,13 @@ class AttentionUNet(nn.Module):
     their slopes, of which a small displacement is a linear function.
     """
 
+    model: Path | None = None
+    """The user's file from which the weights came."""
+
     def __init__(self, channels: Sequence[int] = (16, 32, 32, 32), fast: bool = False, outputs: int = 2) -> None:
         super().__init__()
-        self.fast, self.multiple = fast, 2 ** len(channels)
+        self.channels, self.fast, self.outputs = list(channels), fast, outputs
+        self._multiple = 2 ** len(channels)
         widths = [6 if fast else 2, *channels]
         self.encoder = nn.ModuleList(_Down(widths[i], widths[i + 1]) for i in range(len(channels)))
         self.decoder = nn.ModuleList()
@@ -48,8 +53,9 @@ class AttentionUNet(nn.Module):
     def from_weights(cls, weights: Mapping[str, Tensor]) -> "AttentionUNet":
         """The network whose state dictionary this is."""
         kernels = [value for name, value in weights.items() if name.startswith("encoder") and "layers.0.weight" in name]
-        network = cls([len(kernel) for kernel in kernels], kernels[0].shape[1] > 2, len(weights["output.bias"]))
-        network.load_state_dict(weights)
+        with torch.device("meta"):  # drawing weights only to replace them would advance the user's random generator
+            network = cls([len(kernel) for kernel in kernels], kernels[0].shape[1] > 2, len(weights["output.bias"]))
+        network.load_state_dict(weights, assign=True)
         return network
 
     def _with_slopes(self, pair: Tensor) -> Tensor:
@@ -61,7 +67,7 @@ class AttentionUNet(nn.Module):
 
     def forward(self, pair: Tensor) -> Tensor:
         rows, columns = pair.shape[2], pair.shape[3]
-        features = functional.pad(pair, (0, -columns % self.multiple, 0, -rows % self.multiple), mode="replicate")
+        features = functional.pad(pair, (0, -columns % self._multiple, 0, -rows % self._multiple), mode="replicate")
         if self.fast:
             features = self._with_slopes(features)
         features = features.contiguous(memory_format=torch.channels_last)

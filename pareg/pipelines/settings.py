@@ -70,11 +70,3 @@ class Settings(BaseModel):
                     f"the {places[setting]} in use does not take it from there"
                 )
         return recipe
-
-    def part(self, name: str, make: Callable[[], Any]) -> Any:
-        return self._parts[name] if name in self._parts else make()
-
-    def described(self) -> dict[str, Any]:
-        """The name and the settings as plain values."""
-        parts = {f"{name}_part": type(part).__name__ for name, part in self._parts.items()}
-        return {"method": self.name, **self.model_dump(mode="json"), **parts}

@@ -5,7 +5,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch.nn import functional
 
-from pareg.core.fields import expand
+from pareg.core.fields import DenseField
 from pareg.core.motion import Motion
 from pareg.evaluation.movie_review import STAGES, MovieReview
 from pareg.reports.figures import COLOURS, displayed, green_magenta, label, panels, plots, show
@@ -54,9 +54,9 @@ def line_zoom(review: MovieReview) -> Figure:
 
 def traces(review: MovieReview) -> Figure:
     """Each frame's mean shift and line offset, and its match with the reference."""
-    count, dense = len(review.bad), review.motion(0).frames.shape[2:] == review.grid.shape
+    count, dense = len(review.bad), isinstance(review.motion(0).frames, DenseField)
     runs = [(n, n + 1) for n in review.shown.tolist()] if dense else [(n, n + 256) for n in range(0, count, 256)]
-    shifts = np.concatenate([_mean_shifts(review.motions(*run), review.grid.shape) for run in runs])
+    shifts = np.concatenate([_mean_shifts(review.motions(*run)) for run in runs])
     numbers = review.shown if dense else np.arange(count)
     seconds, name = review.interval_s or 1, "time (s)" if review.interval_s else "frame"
     figure, axes = plots(2)
@@ -70,11 +70,11 @@ def traces(review: MovieReview) -> Figure:
     return figure
 
 
-def _mean_shifts(motion: Motion, shape: tuple[int, ...]) -> np.ndarray:
+def _mean_shifts(motion: Motion) -> np.ndarray:
     shifts, lines = np.zeros((len(motion), 3)), motion.lines
-    shifts[:, :2] = expand(motion.frames, shape, (8, 8)).mean((2, 3))
+    shifts[:, :2] = motion.frames.dense((8, 8)).mean((2, 3))
     if lines.offsets is not None:
-        shifts[:, 2] = expand(lines.offsets, shape, (8, 8)).mean((1, 2, 3))
+        shifts[:, 2] = lines.offsets.dense((8, 8)).mean((1, 2, 3))
     return shifts
 
 

@@ -80,7 +80,7 @@ class PreparedMovies:
         for number in (n for n in range(len(stack)) if n // 2 % stride == 0):
             values = stabilizer.structural(stack.read(number, number + 1))
             if self.pairing != "lines" and axis is not None:
-                values = Lines(axis, stabilizer.method.line_offsets(values, axis)).correct(values)
+                values = Lines(axis, stabilizer.recipe.line_offsets(values, axis)).correct(values)
             frame = Frames(values)
             if frame.structure()[0] > MIN_STRUCTURE:
                 images[number] = self._image(frame, reference, axis)[0]

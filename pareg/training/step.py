@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from pareg.core.fields import expand
+from pareg.core.fields import Field
 from pareg.core.sampling import warp
 
 
@@ -16,15 +16,15 @@ class Warping:
     would match the interpolated forward lines by discarding the return lines.
     """
 
-    def __init__(self, inferer: Callable[[Tensor, nn.Module], Tensor]) -> None:
+    def __init__(self, inferer: Callable[[Tensor, nn.Module], Field]) -> None:
         self.inferer = inferer
 
     def __call__(self, pair: Tensor, network: nn.Module) -> Tensor:
         field = self.inferer(pair, network)
         with torch.autocast(pair.device.type, enabled=False):  # half precision cannot hold a fraction of a pixel
-            displacement = expand(field, pair.shape[2:])
+            displacement = field.dense()
             applied = displacement
-            if field.shape[1] == 1:
+            if displacement.shape[1] == 1:
                 returning = torch.arange(pair.shape[3], device=pair.device) % 2
                 applied = torch.cat([displacement * returning, torch.zeros_like(displacement)], 1)
             return torch.cat([warp(pair[:, 1:], applied), displacement], 1)

@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 
 from pareg.core import filters
-from pareg.core.fields import expand
+from pareg.core.fields import SplineField
 from pareg.core.vesselness import depth_adaptive_mask, frangi, modulate
 
 
@@ -32,7 +32,7 @@ def test_spline_coefficients_sit_where_the_format_says():
     coefficients = torch.rand(1, 1, 6, 9, generator=torch.Generator().manual_seed(0))
     places = 1 + np.indices((31, 49)) / np.array([10, 8])[:, None, None]
     expected = ndimage.map_coordinates(coefficients[0, 0].numpy(), places, order=3, prefilter=False)
-    np.testing.assert_allclose(expand(coefficients, (31, 49))[0, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(SplineField(coefficients, (31, 49)).dense()[0, 0], expected, atol=1e-5)
 
 
 def tubes(spacing):

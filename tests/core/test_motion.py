@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pareg.core.fields import expand, lookup, quickly_moved
-from pareg.core.motion import Lines, Motion
+from pareg.core.fields import DenseField, SplineField
+from pareg.core.motion import Lines, Motion, quickly_moved
 from pareg.core.sampling import Resampler, inside
 
 SHAPES = st.tuples(st.integers(16, 50), st.integers(16, 90))
@@ -22,22 +22,23 @@ def test_a_spline_moves_frames_as_its_dense_field_does(shape, knots, amplitude, 
     """The first runs in the compiled loop, the second in OpenCV."""
     frames = 1 + torch.rand(2, 3, *shape, generator=torch.Generator().manual_seed(seed))
     offsets, field = random_field(1, knots, amplitude, seed), random_field(2, knots, amplitude, seed + 1)
+    offsets, field = SplineField(offsets, shape), SplineField(field, shape)
     spline = Motion(Lines(axis, offsets), field).correct(frames)
-    dense = Motion(Lines(axis, expand(offsets, shape)), expand(field, shape)).correct(frames)
+    dense = Motion(Lines(axis, DenseField(offsets.dense())), DenseField(field.dense())).correct(frames)
     assert ((spline - dense).abs() > 1e-3).sum() <= 3  # one place may round across the frame's edge
 
 
 @given(SHAPES, KNOTS, AMPLITUDES, st.integers(0, 99))
 def test_seen_marks_the_pixels_that_come_from_inside_the_frame(shape, knots, amplitude, seed):
-    field = random_field(2, knots, amplitude, seed)
-    for own in (field, expand(field, shape)):
-        assert (Motion(Lines(), own).seen(shape) != inside(lookup(field, shape), shape)).sum() <= 1
+    field = SplineField(random_field(2, knots, amplitude, seed), shape)
+    for own in (field, DenseField(field.dense())):
+        assert (Motion(Lines(), own).seen(shape) != inside(field.lookup(), shape)).sum() <= 1
 
 
 @pytest.mark.parametrize("shift", [(2, -3), (-15, 15)])
 def test_a_whole_pixel_shift_moves_values_unchanged(shift):
     frames = torch.randint(1, 65536, (1, 1, 16, 21), generator=torch.Generator().manual_seed(0)).float()
-    field = torch.tensor(shift).float().view(1, 2, 1, 1).expand(-1, -1, 5, 6)
+    field = SplineField.shifts(torch.tensor([shift]), (16, 21))
     expected = np.pad(frames[0, 0], 15)[15 + shift[0] :, 15 + shift[1] :][:16, :21]
     np.testing.assert_allclose(Motion(Lines(), field).correct(frames)[0, 0], expected, atol=0.4)
 
@@ -48,5 +49,5 @@ def test_a_whole_pixel_shift_moves_values_unchanged(shift):
 )
 def test_a_damaged_field_stays_out_of_the_unchecked_loop(field):
     resampler, whole = Resampler(torch.ones(1, 1, 20, 30), "cubic"), (slice(None), slice(None))
-    assert quickly_moved(resampler, torch.ones(1, 2, 5, 5), (20, 30), whole, blank=True) is not None
-    assert quickly_moved(resampler, field, (20, 30), whole, blank=True) is None
+    assert quickly_moved(resampler, SplineField(torch.ones(1, 2, 5, 5), (20, 30)), whole, blank=True) is not None
+    assert quickly_moved(resampler, SplineField(field, (20, 30)), whole, blank=True) is None

@@ -6,7 +6,6 @@ import tifffile
 import torch
 
 import pareg
-from pareg.core.fields import expand
 from pareg.core.motion import sweep_lookup
 from pareg.evaluation.phantoms import Ear
 from pareg.io.motion_file import MotionFile
@@ -72,7 +71,7 @@ def test_no_motion_is_invented_where_there_are_no_vessels():
     still, rng = Ear(1, SHAPE, density=2).movie(1, lag=0, motion=0, noise=0).frames * 1.0, np.random.default_rng(0)
     still[..., 192:] = 0
     frames = np.abs(still * rng.normal(1, 0.13, (12, *SHAPE)) + rng.normal(0, 660, (12, *SHAPE)))
-    field = expand(pareg.stabilize(frames).motion.frames, SHAPE)
+    field = pareg.stabilize(frames).motion.frames.dense()
     assert field[..., 192:].abs().mean() < 0.15
     assert field.abs().max() < 1
 
@@ -107,13 +106,13 @@ def test_a_movie_of_nothing_fails():
 @pytest.mark.parametrize(("gain", "offset"), [(1e-12, 0), (3.0, -40_000)])
 def test_the_scale_of_intensity_does_not_matter(movie, gain, offset):
     plain, scaled = (pareg.stabilize(frames).motion for frames in (movie.frames[:8], movie.frames[:8] * gain + offset))
-    assert (plain.frames - scaled.frames).abs().mean() < 0.01
+    assert (plain.frames.dense() - scaled.frames.dense()).abs().mean() < 0.01
 
 
 @pytest.mark.parametrize(("reference", "frame"), [(7, 7), ("7", 7), ("4:9", 4), ("9-12", 9), ("image", 11)])
 def test_the_reference_can_be_chosen(movie, reference, frame):
     result = pareg.stabilize(movie.frames, reference=movie.frames[11] if reference == "image" else reference)
-    assert expand(result.motion.frames, SHAPE).abs().mean((1, 2, 3)).argmin() == frame
+    assert result.motion.frames.dense().abs().mean((1, 2, 3)).argmin() == frame
     assert movie.error(result.motion) < 0.12
 
 
@@ -171,5 +170,5 @@ def test_a_sine_sweep_is_linearised():
 @pytest.mark.parametrize("method", ["spline", "unet"])
 def test_cuda_agrees_with_the_cpu(movie, method):
     cpu, cuda = (pareg.stabilize(movie.frames, method=method, device=device) for device in ("cpu", "cuda"))
-    assert (cpu.motion.frames - cuda.motion.frames).abs().mean() < 0.02
+    assert (cpu.motion.frames.dense() - cuda.motion.frames.dense()).abs().mean() < 0.02
     assert np.abs(cpu.frames.astype(float) - cuda.frames).mean() < 1e-3 * movie.frames.max()

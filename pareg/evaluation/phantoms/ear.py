@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pareg.core.fields import expand
+from pareg.core.fields import SplineField
 from pareg.core.filters import gaussian
 from pareg.core.grid import Grid
 from pareg.core.motion import Motion
@@ -104,7 +104,7 @@ class Ear:
 
         def smooth(spacing: float, components: int) -> Tensor:
             knots = [knot_count(max(n, round(spacing)), spacing) for n in self.shape]
-            return 2 * expand(torch.randn(1, components, *knots, generator=random), self.shape)[0]
+            return 2 * SplineField(torch.randn(1, components, *knots, generator=random), self.shape).dense()[0]
 
         progress = np.linspace(0, 1, frames)
         widths = artery_width * (

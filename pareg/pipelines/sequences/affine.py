@@ -26,10 +26,17 @@ def affine_between(reference: Frames, frames: Frames) -> np.ndarray:
     return np.array(matrices)
 
 
+class AffineStart:
+    """`affine_between`, as a part of a recipe."""
+
+    def __call__(self, reference: Frames, frames: Frames) -> np.ndarray:
+        return affine_between(reference, frames)
+
+
 def through_affine(matrices: np.ndarray, index: Tensor) -> Tensor:
     """(frames or 1, 2, rows, columns) indices after each frame's matrix."""
-    own = torch.from_numpy(matrices).to(index)
-    return (own[:, :2, :2] @ index.flatten(2) + own[:, :2, 2:]).unflatten(2, index.shape[2:])
+    matrix = torch.from_numpy(matrices).to(index)
+    return (matrix[:, :2, :2] @ index.flatten(2) + matrix[:, :2, 2:]).unflatten(2, index.shape[2:])
 
 
 def affinely_aligned(images: Tensor, matrices: np.ndarray) -> Tensor:

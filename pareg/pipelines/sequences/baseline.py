@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pareg.core.deformation import Deformation
+from pareg.core.fields import DenseField, Field, field_of
 from pareg.core.filters import resize
 from pareg.core.grid import Grid
 from pareg.core.image import Volume
@@ -31,10 +32,10 @@ def copy_of(frame: Frames, level: int, shift: Tensor | None = None) -> Volume:
     return Volume(values, grid)
 
 
-def dense_field(deformation: Deformation, shape: tuple[int, int], shift: Tensor) -> Tensor:
+def dense_field(deformation: Deformation, shape: tuple[int, int], shift: Tensor) -> DenseField:
     """A deformation on the grid of a `copy_of`, plus the `shift`, as one frame's field."""
     field = torch.from_numpy(deformation.displacement).float().permute(2, 0, 1).flip(0)
-    return resize(field, shape) + shift[:, None, None]
+    return DenseField((resize(field, shape) + shift[:, None, None])[None])
 
 
 class Baseline(SequenceMethod):
@@ -45,8 +46,8 @@ class Baseline(SequenceMethod):
         return reference
 
     @abstractmethod
-    def field(self, reference: Any, frame: Frames) -> Tensor:
-        """One frame's (2, rows, columns) field."""
+    def field(self, reference: Any, frame: Frames) -> Field | Tensor:
+        """One frame's field. A bare (2, a, b) tensor is dense if it has the frame's shape, and else a spline's."""
 
     def start(self, reference: Frames) -> "_Tracker":
         return _Tracker(self, self.prepare(reference))
@@ -57,5 +58,6 @@ class _Tracker:
     method: Baseline
     reference: Any
 
-    def push(self, frames: Frames) -> Tensor:
-        return torch.stack([self.method.field(self.reference, frames[[number]]) for number in range(len(frames))])
+    def push(self, frames: Frames) -> Field:
+        found = [self.method.field(self.reference, frames[[number]]) for number in range(len(frames))]
+        return Field.joined([one if isinstance(one, Field) else field_of(one[None], frames.shape) for one in found])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pareg.core.errors import InputError
-from pareg.core.fields import lookup
+from pareg.core.fields import Field
 from pareg.core.sampling import inside, sample
 from pareg.core.similarity import correlation
 
@@ -90,10 +90,10 @@ class Frames:
         peaks = np.stack(np.unravel_index(scores.reshape(len(self), -1).argmax(1), shape), 1)
         return torch.from_numpy(((peaks + sizes // 2) % sizes - sizes // 2) * self.shape / sizes).float()
 
-    def match(self, reference: "Frames", field: Tensor) -> np.ndarray:
+    def match(self, reference: "Frames", field: Field) -> np.ndarray:
         """Each frame's correlation with the reference once moved by `field`, where both have data."""
         first, second = reference.level(1), self.level(1)
-        index = lookup(field, self.shape, first.shape[2:]).cpu()
+        index = field.lookup(first.shape[2:]).cpu()
         seen = inside(index, tuple(first.shape[2:]))
         return correlation((sample(second, index) * seen).flatten(1), (first * seen).flatten(1)).numpy()
 

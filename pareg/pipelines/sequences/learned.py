@@ -1,17 +1,18 @@
 """The parts of the U-Net methods that training and inference share.
 
-An inferer turns a (batch, 2, rows, columns) pair and a network into a field (see `pareg.core.fields`) in its pixels.
+An inferer turns a (batch, 2, rows, columns) pair and a network into a field in its pixels.
 """
 
 from functools import lru_cache
 from os import PathLike
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from pareg.core.errors import InputError
-from pareg.core.fields import lookup
+from pareg.core.fields import DenseField, SplineField
 from pareg.core.filters import resize
 from pareg.core.sampling import sample
 from pareg.io.formats import reading
@@ -25,8 +26,8 @@ _spline_model = lru_cache(8)(SplineModel)
 class DenseInferer:
     """The paper's: the network's output is the field."""
 
-    def __call__(self, pair: Tensor, network: nn.Module) -> Tensor:
-        return network(pair).float().contiguous()
+    def __call__(self, pair: Tensor, network: nn.Module) -> DenseField:
+        return DenseField(network(pair).float().contiguous())
 
 
 class SplineInferer:
@@ -38,14 +39,14 @@ class SplineInferer:
     def __init__(self, knot_spacing: float = 24.0, shrinks: tuple[int, ...] = (4, 2, 2, 1)) -> None:
         self.knot_spacing, self.shrinks = knot_spacing, shrinks
 
-    def __call__(self, pair: Tensor, network: nn.Module, shift: Tensor | None = None) -> Tensor:
+    def __call__(self, pair: Tensor, network: nn.Module, shift: Tensor | None = None) -> SplineField:
         shape = tuple(pair.shape[2:])
         model = _spline_model(shape, self.knot_spacing)
         parameters = model.translation(pair.new_zeros(len(pair), 2) if shift is None else shift)
         for shrink in self.shrinks:
             with torch.autocast(pair.device.type, enabled=False):
                 small = resize(pair, [max(n // shrink, 4) for n in shape])
-                moved = sample(small[:, 1:], lookup(model.field(parameters.detach()), shape, small.shape[2:]))
+                moved = sample(small[:, 1:], model.field(parameters.detach()).lookup(small.shape[2:]))
             flow = network(torch.cat([small[:, :1], moved], 1)).float()
             with torch.autocast(pair.device.type, enabled=False):
                 parameters = parameters + shrink * model.fitted(flow)
@@ -70,7 +71,7 @@ class ChangeTolerantLoss(nn.Module):
 
 
 def load_network(path: str | PathLike[str], role: Role, *, fast: bool, plain: bool = True) -> AttentionUNet | None:
-    """The network in a file, if it has one for this role."""
+    """The network in a file, if it has one for this role. It holds the file's path as `model`, for the log."""
     weights = read_weights(path, role, plain=plain)
     if weights is None:
         return None
@@ -78,4 +79,5 @@ def load_network(path: str | PathLike[str], role: Role, *, fast: bool, plain: bo
         network = AttentionUNet.from_weights(weights)
         if network.fast != fast:
             raise InputError(f"these weights are for --method {'unet' if network.fast else 'unet-paper'}")
+    network.model = Path(path)
     return network.eval()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pareg.core.compiled import add_scaled, compiled, dot, interpolate
+from pareg.core.fields import SplineField
 from pareg.core.separable import Taps, spline_taps
 from pareg.core.splines import basis, tensor_roughness
 from pareg.pipelines.sequences.frames import blur, compress, rescaled
@@ -115,10 +116,11 @@ def _fit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return offsets, curvature
 
 
-def estimate_offsets(frames: Tensor, axis: int) -> Tensor:
+def estimate_offsets(frames: Tensor, axis: int) -> SplineField:
     """`Lines.offsets` for (frames, 1, rows, columns) with lines along `axis`."""
     found = [_fit(frame.T)[0].T if axis == 0 else _fit(frame)[0] for frame in frames[:, 0].cpu().numpy()]
-    return torch.from_numpy(np.array(found, np.float32)[:, None]).to(frames.device)
+    coefficients = torch.from_numpy(np.array(found, np.float32)[:, None])
+    return SplineField(coefficients.to(frames.device), (frames.shape[2], frames.shape[3]))
 
 
 def find_line_axis(frames: Tensor) -> int | None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pareg.core.filters import median, median_by_direction, normalise
+from pareg.pipelines.sequences.frames import Frames
 
 Preparation = Callable[[Tensor], Tensor]
 """From one (1, rows, columns) frame to what a network sees of it."""
@@ -24,6 +25,11 @@ def paper_line_preparation(frame: Tensor) -> Tensor:
 def standardised(copies: Tensor) -> Tensor:
     """(..., rows, columns) from `Frames`, each with unit spread."""
     return copies / (copies.std((-2, -1), keepdim=True) + 1e-6)
+
+
+def clean_frame(frame: Tensor) -> Tensor:
+    """What `unet` sees: half the size, logarithmic, high-passed, with unit spread."""
+    return standardised(Frames(frame[:, None]).level(0)[:, 0]).to(frame.device)
 
 
 def prepared(preparation: Preparation, frames: Tensor) -> Tensor:

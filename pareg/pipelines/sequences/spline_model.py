@@ -6,11 +6,10 @@ from math import comb
 import torch
 from torch import Tensor
 
-from pareg.core.fields import expand
+from pareg.core.fields import SplineField
 from pareg.core.splines import basis, gram, knot_count, projection, refinement, roughness, tensor_roughness
 
 SHEAR_DIVISION = 4
-MAX_INTERVALS = 20
 
 
 class SplineModel:
@@ -23,9 +22,8 @@ class SplineModel:
     """
 
     def __init__(self, shape: Sequence[int], knot_spacing: float) -> None:
-        self.shape = tuple(shape)
-        self.spacing = max(knot_spacing, max(shape) / MAX_INTERVALS)
-        self.coarse = [knot_count(n, self.spacing) for n in shape]
+        self.shape = (shape[0], shape[1])
+        self.coarse = [knot_count(n, knot_spacing) for n in shape]
         self.fine = [(n - 3) * SHEAR_DIVISION + 3 for n in self.coarse]
         self.sizes = [2 * self.coarse[0] * self.coarse[1], self.fine[1], self.fine[0]]
         self.refine = [refinement(*sizes) for sizes in zip(self.coarse, self.fine, shape, strict=True)]
@@ -39,11 +37,11 @@ class SplineModel:
         spline = shifts.repeat_interleave(self.sizes[0] // 2, 1)
         return torch.nn.functional.pad(spline, (0, sum(self.sizes[1:])))
 
-    def field(self, parameters: Tensor) -> Tensor:
+    def field(self, parameters: Tensor) -> SplineField:
         """The same motion as one spline, on the fine knots."""
         spline, columns, rows = self.split(parameters)
         shears = torch.stack(torch.broadcast_tensors(columns[:, None], rows[..., None]), 1)
-        return self.refine[0].to(spline) @ spline @ self.refine[1].to(spline).T + shears
+        return SplineField(self.refine[0].to(spline) @ spline @ self.refine[1].to(spline).T + shears, self.shape)
 
     def fitted(self, flow: Tensor) -> Tensor:
         """The parameters nearest to a (frames, 2, rows, columns) displacement on fewer pixels."""
@@ -52,7 +50,7 @@ class SplineModel:
             projection(knots[axis], *sizes[axis], flow.device) for knots in (self.coarse, self.fine) for axis in (0, 1)
         )
         spline = down @ flow @ across.T
-        rest = flow - expand(spline, self.shape, flow.shape[2:])
+        rest = flow - SplineField(spline, self.shape).dense(flow.shape[2:])
         return torch.cat([spline.flatten(1), rest[:, 0].mean(1) @ fine_across.T, rest[:, 1].mean(2) @ fine_down.T], 1)
 
     def _flatness(self, empty: Tensor) -> Tensor:

@@ -2,21 +2,21 @@
 
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from pareg.core.errors import InputError
+from pareg.core.fields import Field, SplineField, combined, field_of
 from pareg.core.motion import Lines, Motion, batch_size
 from pareg.core.runtime import choose_device, in_threads, one_thread, use_threads
 from pareg.core.sampling import to_array, to_tensor
 from pareg.pipelines.registry import make_method
-from pareg.pipelines.sequences.base import SequenceMethod, Tracker
+from pareg.pipelines.sequences.base import SequenceMethod, SequenceRecipe, Tracker
 from pareg.pipelines.sequences.frames import Frames, projection
 from pareg.pipelines.sequences.line_offsets import find_line_axis
 
@@ -58,15 +58,15 @@ class Corrected:
         )
 
 
-def _rounded(field: Tensor) -> Tensor:
-    return (field.float().nan_to_num(0, 0, 0) * RESOLUTION).round_().div_(RESOLUTION)
+def _rounded(field: Field) -> Field:
+    return combined(lambda values: (values.float().nan_to_num(0, 0, 0) * RESOLUTION).round_().div_(RESOLUTION), field)
 
 
 def _typical(frames: Frames) -> int:
     """The first frame that resembles most of the others."""
     for chosen in range(len(frames)):
         reference = frames[[chosen]]
-        shifts = frames.shifts_from(reference)[..., None, None].expand(-1, -1, 4, 4)
+        shifts = SplineField.shifts(frames.shifts_from(reference), frames.shape)
         # Under a mere shift, deformed frames match far less than they will in the end.
         if (frames.match(reference, shifts) > MIN_MATCH / 2).mean() >= 0.5:
             return chosen
@@ -85,7 +85,7 @@ class Stabilizer:
 
     def __init__(
         self,
-        method: str | SequenceMethod = "spline",
+        method: str | SequenceMethod | SequenceRecipe = "spline",
         *,
         lines: LineChoice = "auto",
         lines_only: bool = False,
@@ -100,13 +100,13 @@ class Stabilizer:
             raise InputError(f"lines must be auto, columns, rows or none, not {lines!r}")
         if sweep is not None and not 0 < sweep <= 1:
             raise InputError(f"sweep is a share of the mirror's half period, above 0 and at most 1, not {sweep}")
-        self.method: SequenceMethod = make_method("sequences", method, settings)
+        self.recipe: SequenceRecipe = make_method("sequences", method, settings).recipe((), seed)
+        """What runs."""
         self.device, self.lines, self.sweep, self.channel = choose_device(device), lines, sweep, channel
         use_threads(threads)
         self.seed, self.lines_only = seed, lines_only
-        cv2.setRNGSeed(seed)
         with torch.inference_mode():
-            self.method.load(self.device)
+            self.recipe.load(self.device)
         self.line_axis = LINE_AXES.get(lines)
         self.reference: Frames | None = None
         self.reference_index: int | None = None
@@ -125,7 +125,8 @@ class Stabilizer:
             "channel": self.channel,
             "seed": self.seed,
         }
-        return self.method.described() | run | {"device": str(self.device), "threads": torch.get_num_threads()}
+        computing = {"device": str(self.device), "threads": torch.get_num_threads()}
+        return {"method": self.recipe.name} | self.recipe.settings | run | computing
 
     def _planes(self, frames: np.ndarray) -> Tensor:
         """(frames, planes, rows, columns) on the device."""
@@ -149,7 +150,7 @@ class Stabilizer:
     def _lines(self, values: Tensor) -> Lines:
         if self.line_axis is None:
             return Lines()
-        return Lines(self.line_axis, _rounded(self.method.line_offsets(values, self.line_axis)), self.sweep)
+        return Lines(self.line_axis, _rounded(self.recipe.line_offsets(values, self.line_axis)), self.sweep)
 
     @torch.inference_mode()
     def start(self, frames: np.ndarray, *, probe: np.ndarray | None = None) -> bool:
@@ -176,14 +177,14 @@ class Stabilizer:
             chosen = _typical(candidates)
             self.reference_index, first = int(usable[chosen]), values[chosen, None]
             self._use(self._lines(first).correct(first))
-            if self.method.averages_reference and not self.lines_only and len(values) > 1:
+            if self.recipe.averages_reference and not self.lines_only and len(values) > 1:
                 self._use(self._average(values))
         self.seconds = {**spent, "estimate": spent["estimate"] + time.perf_counter() - began}
         return self.reference is not None
 
     def _use(self, reference: Tensor) -> None:
         self.reference = Frames(reference)
-        self._tracker = None if self.lines_only else self.method.start(self.reference)
+        self._tracker = None if self.lines_only else self.recipe.tracker(self.reference)
 
     def _average(self, values: Tensor) -> Tensor:
         """The mean of those frames that match the present reference well, once corrected."""
@@ -202,15 +203,16 @@ class Stabilizer:
         lined = lines.correct(values)
         cleaned = Frames(lined)
         if self.reference is None or self._tracker is None:
-            field, match = values.new_zeros(len(frames), 2, 4, 4), cleaned.structure() * (self.reference is not None)
+            field: Field = SplineField.zero(len(frames), cleaned.shape).to(self.device)
+            match = cleaned.structure() * (self.reference is not None)
         else:
-            field = _rounded(self._tracker.push(cleaned))
+            found = self._tracker.push(cleaned)
+            field = _rounded(found if isinstance(found, Field) else field_of(found, cleaned.shape))
             match, field = cleaned.match(self.reference, field), field.to(self.device)
         bad = ~(match >= MIN_MATCH)
-        if bad.any():
-            keep = to_tensor(~bad, self.device).view(-1, 1, 1, 1)
-            field, lines = field * keep, replace(lines, offsets=None if lines.offsets is None else lines.offsets * keep)
         motion, estimated = Motion(lines, field), time.perf_counter()
+        if bad.any():
+            motion = motion.only(to_tensor(~bad))
 
         # The first pass has been made already if estimation ran on the very values that are to be moved.
         exact = planes.element_size() <= 2 or (planes.dtype == values.dtype and torch.equal(planes, values))
@@ -225,12 +227,12 @@ class Stabilizer:
         if self.reference is None:
             self.start(frames[:FIRST_FRAMES])
         size, out = batch_size(frames.shape[1:], self.device), np.empty(frames.shape, frames.dtype.newbyteorder("="))
-        if len(frames) > size and self.method.concurrent:
+        if len(frames) > size and self.recipe.concurrent:
             began, runs = time.perf_counter(), [slice(i, i + size) for i in range(0, len(frames), size)]
             parts = in_threads(lambda run: self._correct(frames[run], out[run]), runs)
             self.last = Corrected.joined(out, parts, time.perf_counter() - began)
         else:
-            with one_thread() if self.method.concurrent and size > 1 else nullcontext():
+            with one_thread() if self.recipe.concurrent and size > 1 else nullcontext():
                 self.last = self._correct(frames, out)
         for name, seconds in self.last.seconds.items():
             self.seconds[name] += seconds

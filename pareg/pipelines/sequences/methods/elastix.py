@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor
 
+from pareg.core.fields import DenseField
 from pareg.core.image import Volume
 from pareg.pipelines.peers import elastix
 from pareg.pipelines.sequences.baseline import Baseline, copy_of, dense_field
@@ -26,14 +26,13 @@ class Method(Baseline):
     parameter_files: tuple[Path, ...] = ()
     """Your own Elastix parameter files, one for each stage and in pixels, in place of all the above."""
 
-    def load(self, device: torch.device) -> None:
+    def warm_up(self, frame: Frames) -> None:
         elastix.load()
-        self.line_offsets(torch.zeros(1, 1, 64, 64, device=device), 0)
 
-    def field(self, reference: Frames, frame: Frames) -> Tensor:
+    def field(self, reference: Frames, frame: Frames) -> DenseField:
         shift, fixed = frame.shifts_from(reference)[0], copy_of(reference, 0)
         if not frame.pyramids[0][0].any():
-            return torch.zeros(2, *frame.shape)
+            return DenseField(torch.zeros(1, 2, *frame.shape, dtype=torch.float32))
         stages = elastix.Stages(self.knot_spacing, self.iterations, self.samples, self.bending, ndim=2)
         maps = elastix.read_parameters(self.parameter_files) or [stages.rigid(centred=False), stages.spline()]
         everywhere = Volume(torch.ones(fixed.grid.shape), fixed.grid)

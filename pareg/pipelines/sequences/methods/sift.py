@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
-from torch import Tensor
 
+from pareg.core.fields import SplineField
 from pareg.pipelines.sequences.baseline import Baseline, eight_bit
 from pareg.pipelines.sequences.frames import Frames
 
@@ -28,7 +28,7 @@ class Method(Baseline):
         points, descriptors = cv2.SIFT.create(2000).detectAndCompute(eight_bit(reference), None)
         return np.array([point.pt for point in points], np.float32), descriptors
 
-    def field(self, reference: Features, frame: Frames) -> Tensor:
+    def field(self, reference: Features, frame: Frames) -> SplineField:
         points, descriptors = self.prepare(frame)
         matrix = None
         if min(len(points), len(reference[0])) >= 3:
@@ -38,8 +38,8 @@ class Method(Baseline):
                 matched = reference[0][good[:, 0]], points[good[:, 1]]
                 matrix, _ = cv2.estimateAffine2D(*matched, ransacReprojThreshold=self.tolerance)
         if matrix is None:
-            return torch.zeros(2, 4, 4)
+            return SplineField.zero(1, frame.shape)
         # A cubic spline with one interval holds an affine map exactly, as its values at the four knots.
         y, x = np.meshgrid(*(np.arange(-1, 3) * (n - 1) for n in frame.shape), indexing="ij")
         moved = np.tensordot(matrix - np.eye(2, 3), [x, y, np.ones_like(x)], 1)
-        return torch.from_numpy(moved[::-1].astype(np.float32))
+        return SplineField(torch.from_numpy(moved[::-1].astype(np.float32))[None], frame.shape)

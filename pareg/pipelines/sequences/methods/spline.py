@@ -7,6 +7,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from pareg.core.fields import SplineField
 from pareg.core.runtime import in_threads
 from pareg.core.separable import spline_taps
 from pareg.pipelines.sequences.base import SequenceMethod
@@ -103,7 +104,7 @@ class SplineTracker:
                 if (number, step) == (1, 1):  # any earlier, motion that is still left would pass for change
                     trust = self._trust(misfit)
 
-    def push(self, frames: Frames) -> Tensor:
+    def push(self, frames: Frames) -> SplineField:
         parameters = self.model.translation(frames.shifts_from(self.reference))
         for own, pyramid in zip(parameters.numpy(), frames.pyramids, strict=True):
             self._refine(own, pyramid)

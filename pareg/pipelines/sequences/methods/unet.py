@@ -1,57 +1,62 @@
 """Hong 2024's U-Net made fast, and bound to a spline so that it cannot change a vessel's width."""
 
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from pareg.core.errors import InputError
-from pareg.pipelines.sequences.base import SequenceMethod
+from pareg.core.fields import Field
+from pareg.pipelines.sequences.base import SequenceMethod, SequenceRecipe
 from pareg.pipelines.sequences.frames import Frames
 from pareg.pipelines.sequences.learned import SplineInferer, load_network
-from pareg.pipelines.sequences.preparation import prepared, standardised
+from pareg.pipelines.sequences.preparation import Preparation, clean_frame, prepared
 
-SHIPPED = Path(__file__).parents[3] / "bundles" / "frame_registration" / "models" / "model.pt"
+SHIPPED = Path(__file__).with_suffix(".pt")
+"""The frame bundle has a copy of its own, so that it can be copied whole."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class UNetRecipe(SequenceRecipe):
+    preparation: Preparation
+    network: nn.Module
+    inferer: Callable[..., Any]
+
+    @property
+    def concurrent(self) -> bool:
+        return True
+
+    def tracker(self, reference: Frames) -> "UNetTracker":
+        return UNetTracker(self, reference)
 
 
 class UNetTracker:
-    def __init__(self, method: "Method", reference: Frames) -> None:
-        self.method, self.reference, self.device = method, reference, reference.values.device
-        self.network = method.network.to(self.device).eval()
-        self.inferer = method.part("inferer", SplineInferer)
-        self.fixed = self._seen(reference)
-        self.scale = torch.tensor(reference.shape).div(torch.tensor(self.fixed.shape[2:])).to(self.device)
+    def __init__(self, recipe: UNetRecipe, reference: Frames) -> None:
+        self.recipe, self.reference, self.device = recipe, reference, reference.values.device
+        self.network = recipe.network.to(self.device).eval()
+        self.fixed = prepared(recipe.preparation, reference.values)
+        self.scale = torch.tensor(reference.shape).div(torch.tensor(self.fixed.shape[2:])).to(self.fixed)
 
-    def _seen(self, frames: Frames) -> Tensor:
-        preparation = self.method.part("preparation", lambda: None)
-        return (
-            standardised(frames.level(0).to(self.device))
-            if preparation is None
-            else prepared(preparation, frames.values)
-        )
-
-    def push(self, frames: Frames) -> Tensor:
-        moving, shift = self._seen(frames), frames.shifts_from(self.reference).to(self.device)
+    def push(self, frames: Frames) -> Field:
+        moving, shift = prepared(self.recipe.preparation, frames.values), frames.shifts_from(self.reference)
         pair = torch.cat([self.fixed.expand_as(moving), moving], 1)
-        return self.inferer(pair, self.network, shift / self.scale) * self.scale[:, None, None]
+        return self.recipe.inferer(pair, self.network, shift.to(self.device) / self.scale).resized(frames.shape)
 
 
 class Method(SequenceMethod):
     """A small U-Net that predicts a smooth spline. Parts: `preparation`, `network`, `inferer`."""
 
-    concurrent: ClassVar[bool] = True
-
     model: Path | None = None
     """Weights from `pareg train`, in place of the shipped ones."""
 
-    @cached_property
-    def network(self) -> nn.Module:
-        network = self.part("network", lambda: load_network(self.model or SHIPPED, "frames", fast=True))
+    places: ClassVar[Mapping[str, str]] = {"model": "network"}
+
+    def build(self, shape: Sequence[int], seed: int) -> UNetRecipe:
+        network = load_network(self.model or SHIPPED, "frames", fast=True)
         if network is None:
             raise InputError(f"{self.model} holds no network for frames")
-        return network
-
-    def start(self, reference: Frames) -> UNetTracker:
-        return UNetTracker(self, reference)
+        network.model = self.model
+        return UNetRecipe(name=self.name, preparation=clean_frame, network=network, inferer=SplineInferer())
