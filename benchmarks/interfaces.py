@@ -20,7 +20,6 @@ import pareg
 from pareg.bundles import ROOT
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.io.motion_file import MotionFile
-from pareg.jobs.record import read_metrics
 
 PAIRS = {
     "0.8M voxels, NRRD": (partial(Breast, 700, 1.5), {}, "nrrd"),
@@ -69,7 +68,7 @@ def timed(verb: str, inputs: dict[str, Path], out: Path, rois: Path | None = Non
     typed = command(verb, *inputs.values(), out=out, **shared, **layout)
     bundled = bundle(f"{config}/inference.yaml", **inputs, output_dir=out, track=False, options=layout, **shared)
     call = partial(seconds, getattr(pareg, verb), **inputs, out=out, **shared, **layout)
-    python, estimate = call(), read_metrics(out)["seconds"]["estimate"]
+    python, estimate = call(), pareg.load(out).metrics["seconds"]["estimate"]
     report = call(report=True) - python
     applied = seconds(pareg.apply, out, list(inputs.values())[-1], out / "applied.tif")
     return [estimate, python, typed, bundled, report, applied, seconds(pareg.measure, out, rois=rois)]

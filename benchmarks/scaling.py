@@ -11,7 +11,6 @@ from common import print_hardware, print_table, write_pair
 import pareg
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.jobs.isolated import run_isolated
-from pareg.jobs.record import read_metrics
 
 
 def measured(verb: str, out: Path, **arguments: object) -> list:
@@ -19,7 +18,7 @@ def measured(verb: str, out: Path, **arguments: object) -> list:
     ending = run_isolated(verb, {"out": out, "report": False, "overwrite": True, **arguments})
     if ending.error:
         raise RuntimeError(ending.error)
-    return [time.perf_counter() - began, ending.peak_memory_mb / 1000, read_metrics(out)["after"].get("tre")]
+    return [time.perf_counter() - began, ending.peak_memory_mb / 1000, pareg.load(out).metrics["after"].get("tre")]
 
 
 def movies(folder: Path) -> list[list]:

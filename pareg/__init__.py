@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pareg.jobs.batch import batch as batch
     from pareg.jobs.compare import compare as compare
     from pareg.jobs.export import export as export
+    from pareg.jobs.load import load as load
     from pareg.jobs.measure import measure as measure
     from pareg.jobs.register import register as register
     from pareg.jobs.stabilize import stabilize as stabilize
@@ -32,7 +33,19 @@ _HOMES = {
     "Stabilizer": "pipelines.sequences.stabilizer",
     **{
         verb: f"jobs.{verb}"
-        for verb in ("apply", "batch", "compare", "demo", "export", "measure", "register", "stabilize", "ui", "watch")
+        for verb in (
+            "apply",
+            "batch",
+            "compare",
+            "demo",
+            "export",
+            "load",
+            "measure",
+            "register",
+            "stabilize",
+            "ui",
+            "watch",
+        )
     },
     "train": "bundles.train",
 }

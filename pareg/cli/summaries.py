@@ -3,7 +3,10 @@
 import shlex
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pareg.io.result import Result
 
 FIGURES = ("psnr", "ncc", "ssim", "dsc", "tre")
 
@@ -18,22 +21,27 @@ def table(rows: Sequence[Sequence[Any]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def _result(metrics: dict[str, Any], out: str) -> bool:
-    names = [name for name in FIGURES if name in metrics["after"]]
-    titles = [f"tre ({metrics['unit']})" if name == "tre" else name for name in names]
+def _result(result: "Result", out: str) -> bool:
+    names = [name for name in FIGURES if name in result.after]
+    titles = [f"tre ({result.unit})" if name == "tre" else name for name in names]
     if names:
-        table([["", *titles], *([stage, *(metrics[stage][name] for name in names)] for stage in ("before", "after"))])
-    if metrics.get("bad_frames"):
-        print(f"{len(metrics['bad_frames'])} blank or broken frame(s) left as they were; metrics.json lists them")
-    seconds = metrics["seconds"]
+        table(
+            [
+                ["", *titles],
+                *([stage, *(getattr(result, stage)[name] for name in names)] for stage in ("before", "after")),
+            ]
+        )
+    if bad := getattr(result, "bad_frames", None):
+        print(f"{len(bad)} blank or broken frame(s) left as they were; metrics.json lists them")
+    seconds = result.seconds
     print(f"{out}: estimated in {seconds['estimate']:.1f} s, {seconds['total']:.1f} s in all")
-    failed = metrics["verdict"] == "failed"
-    print("; ".join([f"verdict: {metrics['verdict']}", *metrics["reasons"]]), file=sys.stderr if failed else sys.stdout)
+    failed = result.verdict == "failed"
+    print("; ".join([f"verdict: {result.verdict}", *result.reasons]), file=sys.stderr if failed else sys.stdout)
     return not failed
 
 
 def register(result: Any, options: dict[str, Any]) -> bool:
-    return _result(result.metrics, options["out"])
+    return _result(result.result, options["out"])
 
 
 stabilize = watch = register

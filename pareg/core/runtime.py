@@ -1,9 +1,10 @@
 """Where and on how many threads work runs, and its progress bars."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -56,6 +57,43 @@ def use_threads(threads: int | None) -> None:
         raise InputError(f"threads must be at least 1, not {threads}")
     torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
     cv2.setNumThreads(torch.get_num_threads())
+
+
+class _SharedSettings:
+    """Settings that all threads of a process share. The first call to enter changes them, the last restores them."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                self._dtype, self._opencv_threads = torch.get_default_dtype(), cv2.getNumThreads()
+                torch.set_default_dtype(torch.float32)
+            self._calls += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                torch.set_default_dtype(self._dtype)
+                cv2.setNumThreads(self._opencv_threads)
+
+
+_SHARED_SETTINGS = _SharedSettings()
+
+
+@contextmanager
+def library_call(threads: int | None = None) -> Iterator[None]:
+    """Around every call that users make: torch's usual modes and these threads inside, and the caller's afterwards."""
+    before = torch.get_num_threads()
+    with _SHARED_SETTINGS, torch.inference_mode(False), ExitStack() as modes:
+        for kind in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(kind):
+                modes.enter_context(torch.autocast(kind, enabled=False))
+        modes.callback(torch.set_num_threads, before)
+        use_threads(threads)
+        yield
 
 
 @contextmanager

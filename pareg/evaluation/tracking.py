@@ -4,12 +4,16 @@ import json
 import logging
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
+
+from pareg.io.result import Result
+from pareg.io.result_file import METRICS, OVERLAY, REPORT, read_result
 
 DATABASE, ARTIFACTS, EXPERIMENT = "mlflow.db", "mlflow-artifacts", "pareg"
 CURVE_POINTS = 500
@@ -17,8 +21,37 @@ VIEW, VIEW_TAG = "figures", "mlflow.sharedViewState.figures"
 """A view of the runs table with these columns. MLflow's own shows no metric."""
 COLUMNS = ("tre", "psnr", "ncc", "ssim", "dsc", "seconds_estimate", "peak_memory_mb")
 
-logging.getLogger("mlflow").setLevel(logging.WARNING)
-logging.getLogger("alembic").setLevel(logging.WARNING)
+
+def flattened(content: Any, name: str) -> dict[str, Any]:
+    """Nested parts as one parameter for each value, such as `recipe.network.width`."""
+    if isinstance(content, list) and any(isinstance(item, dict) for item in content):
+        content = dict(enumerate(content))
+    if not isinstance(content, dict):
+        return {name: content}
+    return {key: value for part, inner in content.items() for key, value in flattened(inner, f"{name}.{part}").items()}
+
+
+def _inputs(result: Result) -> dict[str, str | None]:
+    """Each file's name and hash by its role, with a number where a role has several."""
+    found: dict[str, str | None] = {}
+    for role in dict.fromkeys(source.role for source in result.inputs):
+        for number, source in enumerate(result.inputs_as(role)):
+            key = f"{role}_{number + 1}" if number else role
+            found |= {key: source.name, f"sha256_{key}": source.fingerprint} if source.path else {}
+    return found
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without MLflow's notes on making its tables."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("mlflow", "alembic"))}
+    try:
+        for logger in levels:
+            logger.setLevel(logging.WARNING)
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def local_uri(folder: Path) -> str:
@@ -26,6 +59,7 @@ def local_uri(folder: Path) -> str:
     return "sqlite:///" + (folder / DATABASE).absolute().as_posix().replace("%", "%25").replace("?", "%3F")
 
 
+@_quietly()
 def table_page(folder: Path) -> str:
     """The path in the UI at which the runs in a folder's database stand side by side."""
     newest = MlflowClient(local_uri(folder)).search_experiments(order_by=["creation_time DESC"], max_results=1)
@@ -38,6 +72,7 @@ def table_page(folder: Path) -> str:
 class Store:
     """Opening one creates the database and the experiment, so do that before parallel writers start."""
 
+    @_quietly()
     def __init__(self, folder: Path) -> None:
         given = os.environ.get("MLFLOW_TRACKING_URI")
         folder.mkdir(parents=True, exist_ok=True)
@@ -60,20 +95,26 @@ class Store:
         self.client.log_batch(run.id, params=[Param(key, str(value)[:5000]) for key, value in parameters.items()])
         return run
 
-    def log_result(self, name: str, metrics: Mapping[str, Any], files: Iterable[Path] = (), **extra: Any) -> None:
-        """One finished run from the content of a metrics.json. `extra` are further parameters."""
-        versions = {f"version_{library}": version for library, version in metrics["versions"].items()}
-        inputs = {role: path for role, path in metrics["inputs"].items() if path}
-        parameters = {**metrics["settings"], **versions, **inputs, "unit": metrics["unit"], **extra}
-        run = self.start(name, parameters, metrics["seconds"]["total"])
-        figures = {**metrics["after"], **{f"seconds_{step}": spent for step, spent in metrics["seconds"].items()}}
-        figures |= {f"before_{figure}": value for figure, value in metrics["before"].items()}
-        run.log(figures | {"peak_memory_mb": metrics.get("peak_memory_mb")})
-        run.log_curve("loss", metrics.get("losses", []))
-        for file in files:
-            if file.exists():
-                self.client.log_artifact(run.id, str(file))
-        run.end("FINISHED", verdict=metrics["verdict"], reasons="; ".join(metrics["reasons"]))
+    def log_folder(self, folder: Path, name: str | None = None) -> None:
+        """One finished run from a result's folder, by default under its method's name."""
+        result = read_result(folder)
+        versions = {f"version_{library}": version for library, version in result.versions.items()}
+        parameters = {**result.settings, **flattened(result.recipe, "recipe"), **versions, **_inputs(result)}
+        run = self.start(name or result.method, parameters | {"unit": result.unit}, result.seconds["total"])
+        figures = {**result.after, **{f"seconds_{step}": spent for step, spent in result.seconds.items()}}
+        figures |= {f"before_{figure}": value for figure, value in result.before.items()}
+        run.log(figures | {"peak_memory_mb": result.peak_memory_mb, "estimated_error": result.estimated_error})
+        run.log_curve("loss", result.losses)
+        for file in (OVERLAY, REPORT, METRICS):
+            if (folder / file).exists():
+                self.client.log_artifact(run.id, str(folder / file))
+        run.end("FINISHED", verdict=result.verdict, reasons="; ".join(result.reasons))
+
+    def log_unregistered(self, name: str, result: Result) -> None:
+        """A run with the figures of a result's input."""
+        run = self.start(name, {"method": name, **_inputs(result)})
+        run.log(result.before)
+        run.end("FINISHED")
 
 
 class Run:

@@ -48,7 +48,7 @@ def staged_file(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> I
         (folder / path.name).replace(path)
 
 
-def _listed(folder: Path) -> set[str]:
+def listed_files(folder: Path) -> set[str]:
     with suppress(OSError, ValueError):
         return {path.name for path in folder.iterdir()} & set(json.loads((folder / INDEX).read_text("utf-8")))
     return set()
@@ -64,7 +64,7 @@ def staged_folder(out: Path, names: Sequence[str], inputs: Sequence[Path | None]
         raise InputError(f"{out} is a file; name a folder for the result")
     if any(path is not None and path.exists() and out.exists() and path.samefile(out) for path in inputs):
         raise InputError(f"{out} is an input; choose another output")
-    _check([out / name for name in sorted({*names, *_listed(out)})], inputs, overwrite)
+    _check([out / name for name in sorted({*names, *listed_files(out)})], inputs, overwrite)
     with _scratch(out if out.exists() else out.parent) as scratch:
         new, old = scratch / "new", scratch / "old"
         new.mkdir()
@@ -74,7 +74,7 @@ def staged_folder(out: Path, names: Sequence[str], inputs: Sequence[Path | None]
         if not out.exists():
             new.rename(out)
             return
-        replaced = [name for name in {*written, *_listed(out), INDEX} if (out / name).exists()]
+        replaced = [name for name in {*written, *listed_files(out), INDEX} if (out / name).exists()]
         _check([out / name for name in replaced if name != INDEX], inputs, overwrite)
         # metrics.json leaves first and arrives last: where it stands, the result beside it is whole.
         moves = [(out / name, old / name) for name in sorted(replaced, key=lambda name: name != "metrics.json")]

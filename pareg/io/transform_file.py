@@ -1,7 +1,6 @@
-"""A pair's saved result: ITK transforms both ways, and the grids of both images."""
+"""A pair's saved deformation: ITK transforms both ways, and the grids of both images."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,36 +16,30 @@ FORMAT_VERSION = 1
 TRANSFORM, INVERSE, GRIDS = "transform.h5", "inverse.h5", "grids.json"
 
 
-@dataclass(frozen=True)
-class PairResult:
-    """`forward` maps fixed to moving points; `backward` is its inverse."""
+def write_transform(path: Path, deformation: Deformation) -> None:
+    field = to_itk(np.ascontiguousarray(deformation.displacement, float), deformation.grid)
+    try:
+        sitk.WriteTransform(sitk.DisplacementFieldTransform(field), str(path))
+    except RuntimeError as error:
+        raise OSError(f"could not write {path.name}") from error
 
-    forward: Deformation
-    backward: Deformation
-    fixed: Grid
-    moving: Grid
 
-    def save(self, folder: Path) -> None:
-        for name, deformation in ((TRANSFORM, self.forward), (INVERSE, self.backward)):
-            field = to_itk(np.ascontiguousarray(deformation.displacement, float), deformation.grid)
-            try:
-                sitk.WriteTransform(sitk.DisplacementFieldTransform(field), str(folder / name))
-            except RuntimeError as error:
-                raise OSError(f"could not write {name}") from error
-        grids = {"format_version": FORMAT_VERSION, "fixed": self.fixed.as_dict(), "moving": self.moving.as_dict()}
-        (folder / GRIDS).write_text(json.dumps(grids, indent=1), "utf-8")
+def read_transform(path: Path, unit: str) -> Deformation:
+    with reading(path, "transform"):
+        path.stat()
+        transform = sitk.DisplacementFieldTransform(sitk.ReadTransform(str(path)))
+        return field_to_deformation(transform.GetDisplacementField(), unit)
 
-    @classmethod
-    def load(cls, folder: Path) -> "PairResult":
-        with reading(folder / GRIDS, "pareg"):
-            grids = json.loads((folder / GRIDS).read_text("utf-8"))
-            if grids["format_version"] > FORMAT_VERSION:
-                raise InputError(f"format version {grids['format_version']} comes from a newer pareg; upgrade")
-            fixed, moving = Grid(**grids["fixed"]), Grid(**grids["moving"])
-        both = []
-        for name in (TRANSFORM, INVERSE):
-            with reading(folder / name, "transform"):
-                (folder / name).stat()
-                transform = sitk.DisplacementFieldTransform(sitk.ReadTransform(str(folder / name)))
-                both.append(field_to_deformation(transform.GetDisplacementField(), fixed.unit))
-        return cls(both[0], both[1], fixed, moving)
+
+def write_grids(path: Path, fixed: Grid, moving: Grid) -> None:
+    grids = {"format_version": FORMAT_VERSION, "fixed": fixed.as_dict(), "moving": moving.as_dict()}
+    path.write_text(json.dumps(grids, indent=1), "utf-8")
+
+
+def read_grids(path: Path) -> tuple[Grid, Grid]:
+    """The fixed and the moving image's."""
+    with reading(path, "pareg"):
+        grids = json.loads(path.read_text("utf-8"))
+        if grids["format_version"] > FORMAT_VERSION:
+            raise InputError(f"format version {grids['format_version']} comes from a newer pareg; upgrade")
+        return Grid(**grids["fixed"]), Grid(**grids["moving"])

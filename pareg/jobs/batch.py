@@ -23,14 +23,18 @@ from pareg.core.errors import InputError, cause
 from pareg.core.runtime import available_cores, progress
 from pareg.io.formats import path_of
 from pareg.io.manifest import read_manifest
+from pareg.io.result_file import METRICS, read_result
 from pareg.io.staging import PARTIAL, staged_file
 from pareg.io.tables import write_rows
-from pareg.jobs.inputs import stamp
-from pareg.jobs.record import METRICS, read_metrics, track_result
 
 SUMMARY, STATES = "summary.csv", ".cases"
 BYTES_PER_WORKER = 4e9
 UNIMPORTANT = ("threads", "device", "overwrite")
+
+
+def stamp(path: Path | None) -> list[int] | None:
+    """Size and modification time, by which a change to a file or folder shows."""
+    return [path.stat().st_size, path.stat().st_mtime_ns] if path is not None and path.exists() else None
 
 
 @dataclass(frozen=True)
@@ -124,9 +128,9 @@ def _compute(client: Client, cases: list[Case]) -> Iterator[Case]:
 def _row(case: Case, fresh: bool) -> dict[str, Any]:
     if not case.done:
         return {"id": case.id, "verdict": "failed", "state": "error", "error": case.state.get("error")}
-    metrics = read_metrics(case.out)
-    row = {"id": case.id, "verdict": metrics["verdict"], "state": "computed" if fresh else "kept", **metrics["after"]}
-    return row | {"seconds": metrics["seconds"]["total"], "error": "; ".join(metrics["reasons"])}
+    result = read_result(case.out)
+    row = {"id": case.id, "verdict": result.verdict, "state": "computed" if fresh else "kept", **result.after}
+    return row | {"seconds": result.seconds["total"], "error": "; ".join(result.reasons)}
 
 
 def batch(
@@ -156,7 +160,7 @@ def batch(
         if case.state.get("logged"):
             return
         if case.done:
-            track_result(case.out, case.id, store)
+            store.log_folder(case.out, case.id)
         else:
             store.start(case.id, case.arguments).end("FAILED", error=str(case.state.get("error")))
         case.note(logged=True)

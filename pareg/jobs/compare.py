@@ -12,11 +12,11 @@ from pareg.core.errors import InputError
 from pareg.core.runtime import progress
 from pareg.io.formats import path_of
 from pareg.io.layout import Layout
+from pareg.io.result import Result
+from pareg.io.result_file import OVERLAY, REPORT, read_result, write_result
 from pareg.io.staging import staged_folder
 from pareg.io.tables import write_rows
-from pareg.jobs.inputs import input_hashes
 from pareg.jobs.isolated import Ending, run_isolated
-from pareg.jobs.record import OVERLAY, REPORT, read_metrics, track_result, write_metrics
 from pareg.pipelines.registry import Kind, make_method, method_names
 
 RESULTS, UNREGISTERED = "results.csv", "unregistered"
@@ -41,28 +41,26 @@ def _chosen(kind: Kind, methods: str | Sequence[str] | None, settings: Mapping[s
     return names
 
 
-def _rows(results: dict[str, dict[str, Any]], endings: dict[str, Ending]) -> list[dict[str, Any]]:
-    rows = [{"method": UNREGISTERED, **metrics["before"]} for metrics in list(results.values())[:1]]
+def _rows(results: Mapping[str, Result], endings: dict[str, Ending]) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{"method": UNREGISTERED, **result.before} for result in list(results.values())[:1]]
     for name, ending in endings.items():
         row = {"method": name, "verdict": "failed", "peak_memory_mb": ending.peak_memory_mb, "error": ending.error}
-        if metrics := results.get(name):
-            row |= {"verdict": metrics["verdict"], **metrics["after"]}
-            row |= {f"seconds_{step}": seconds for step, seconds in metrics["seconds"].items()}
+        if result := results.get(name):
+            row |= {"verdict": result.verdict, **result.after}
+            row |= {f"seconds_{step}": seconds for step, seconds in result.seconds.items()}
         rows.append(row)
     return rows
 
 
-def _track(out: Path, results: dict[str, dict[str, Any]], endings: dict[str, Ending]) -> None:
+def _track(out: Path, results: Mapping[str, Result], endings: dict[str, Ending]) -> None:
     from pareg.evaluation.tracking import Store
 
     store = Store(out)
-    for metrics in list(results.values())[:1]:
-        run = store.start(UNREGISTERED, {"method": UNREGISTERED, **input_hashes(metrics)})
-        run.log(metrics["before"])
-        run.end("FINISHED")
+    for result in list(results.values())[:1]:
+        store.log_unregistered(UNREGISTERED, result)
     for name, ending in endings.items():
         if ending.error is None:
-            track_result(out / name, store=store)
+            store.log_folder(out / name)
         else:
             store.start(name, {"method": name}).end("FAILED", error=ending.error)
 
@@ -103,9 +101,10 @@ def compare(
         first = endings[names[0]]
         if all(ending.bad_input and ending.error == first.error for ending in endings.values()):
             raise InputError(first.error)
-        results = {name: read_metrics(folder / name) for name, ending in endings.items() if ending.error is None}
-        for name, metrics in results.items():
-            write_metrics(folder / name, metrics | {"peak_memory_mb": endings[name].peak_memory_mb})
+        results = {name: read_result(folder / name) for name, ending in endings.items() if ending.error is None}
+        for name, result in results.items():
+            result.peak_memory_mb = endings[name].peak_memory_mb
+            write_result(folder / name, result, home=Path(out) / name)
         rows = _rows(results, endings)
         write_rows(folder / RESULTS, rows, LEADING)
         if report:

@@ -13,10 +13,10 @@ from pareg.io.formats import write_image
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION, MotionFile
 from pareg.io.points import write_pairs
+from pareg.io.result_file import OVERLAY
 from pareg.io.stack import Stack
 from pareg.io.stack_writer import stack_writer
 from pareg.io.staging import INDEX, staged_folder
-from pareg.jobs.record import OVERLAY
 from pareg.jobs.register import register
 from pareg.jobs.stabilize import stabilize
 

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from pareg.core.errors import InputError
-from pareg.core.runtime import choose_device, use_threads
+from pareg.core.runtime import choose_device, library_call
 from pareg.io.staging import staged_folder
-from pareg.jobs.inputs import input_files
+from pareg.jobs.load import load
 from pareg.jobs.measure_movie import measure_movie
 from pareg.jobs.measure_pair import measure_pair
-from pareg.jobs.record import read_metrics
+from pareg.jobs.stabilization import Stabilization
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,12 @@ def measure(
 ) -> Measurements:
     """Measure the result of `register` or `stabilize`, into `out`, by default `result`/measurements."""
     folder, chosen, regions = Path(result), choose_device(device), None if rois is None else Path(rois)
-    metrics, target = read_metrics(folder), folder / "measurements" if out is None else Path(out)
-    use_threads(threads)
-    if metrics["verdict"] == "failed":
-        raise InputError(f"the verdict on {folder} is failed, so any change would be false: {metrics['reasons'][0]}")
+    saved, target = load(folder), folder / "measurements" if out is None else Path(out)
+    if saved.result.verdict == "failed":
+        raise InputError(f"the verdict on {folder} is failed, so any change would be false: {saved.result.reasons[0]}")
     if target.resolve() == folder.resolve():
         raise InputError("measurements need a folder of their own")
-    with staged_folder(target, [], [regions, *input_files(metrics)], overwrite) as staging:
-        if "stack" in metrics["inputs"]:
-            return Measurements(target, measure_movie(folder, metrics, regions, staging))
-        return Measurements(target, measure_pair(folder, metrics, regions, staging, chosen))
+    with library_call(threads), staged_folder(target, [], [regions, *saved.protected], overwrite) as staging:
+        if isinstance(saved, Stabilization):
+            return Measurements(target, measure_movie(saved, regions, staging))
+        return Measurements(target, measure_pair(saved, regions, staging, chosen))

@@ -13,12 +13,11 @@ import torch
 from pareg.core.errors import InputError
 from pareg.core.motion import Lines, Motion
 from pareg.core.rois import Region, Section
-from pareg.io.layout import Layout
-from pareg.io.motion_file import MOTION, MotionFile
+from pareg.io.motion_file import MotionFile
 from pareg.io.rois import read_rois
 from pareg.io.stack import Stack
 from pareg.io.tables import write_table
-from pareg.jobs.inputs import check_inputs_unchanged
+from pareg.jobs.stabilization import Stabilization
 from pareg.measurement.diameters import Caliper
 from pareg.measurement.sections import main_vessels
 from pareg.pipelines.sequences.frames import projection
@@ -56,19 +55,17 @@ class _Movie:
         return images
 
 
-def _open(result: Path, metrics: dict[str, Any], log: MotionFile) -> tuple[_Movie, _Movie | None]:
+def _open(saved: Stabilization, log: MotionFile) -> tuple[_Movie, _Movie | None]:
     """The registered movie, and the raw one if its files are still there, unchanged."""
-    outputs, layout, channel = metrics["outputs"], Layout(**metrics["layout"]), metrics["settings"]["channel"]
-    files = [outputs["registered"], *outputs["also"]]
-    names = ["intensity", *(Path(file).stem.removeprefix("registered_") for file in files[1:])]
-    stacks = [Stack(result / file, Layout(**own)) for file, own in zip(files, outputs["layouts"], strict=True)]
-    raw = None
+    outputs, channel = saved.result.outputs_as("registered", "also"), saved.result.settings["channel"]
+    names = ["intensity", *(Path(output.name).stem.removeprefix("registered_") for output in outputs[1:])]
+    stacks, source, raw = [saved.stack(output) for output in outputs], saved.result.input("stack"), None
     with suppress(InputError):
-        check_inputs_unchanged(metrics)
-        main = Stack(metrics["inputs"]["stack"], layout)
+        main = Stack(source.located(), source.layout)
         others = [
-            Stack.beside(file, layout.fitted_to(file), log.shape, len(log), log.interleaved)
-            for file in metrics["inputs"]["also"]
+            Stack.beside(file, other.layout.fitted_to(file), log.shape, len(log), log.interleaved)
+            for other in saved.result.inputs_as("also")
+            for file in [other.located()]
         ]
         raw = _Movie(dict(zip(names, [main, *others], strict=True)), channel, None)
     return _Movie(dict(zip(names, stacks, strict=True)), channel, log), raw
@@ -99,9 +96,9 @@ def _courses(
     return series
 
 
-def measure_movie(result: Path, metrics: dict[str, Any], rois: Path | None, out: Path) -> list[dict[str, Any]]:
-    with MotionFile(result / MOTION) as log:
-        (movie, raw), bad = _open(result, metrics, log), log.bad
+def measure_movie(saved: Stabilization, rois: Path | None, out: Path) -> list[dict[str, Any]]:
+    with MotionFile(saved.motion_place) as log:
+        (movie, raw), bad = _open(saved, log), log.bad
         main, good = movie.stacks["intensity"], np.flatnonzero(~bad)
         sampled = good[:: -(-len(good) // MEAN_FRAMES)].tolist()
         mean = reduce(np.add, (movie.frames(number)["intensity"] for number in sampled)) / len(sampled)

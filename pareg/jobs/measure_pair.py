@@ -12,8 +12,7 @@ from pareg.io.formats import write_image
 from pareg.io.layout import Layout, read_image
 from pareg.io.rois import ROI_SUFFIXES, read_boxes, read_rois
 from pareg.io.tables import write_rows
-from pareg.io.transform_file import PairResult
-from pareg.jobs.inputs import check_inputs_unchanged
+from pareg.jobs.registration import Registration
 from pareg.measurement.volumes import PairChange, Selector
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.reports import figures, measure_figures
@@ -53,15 +52,11 @@ def _regions(path: Path | None, fixed: Grid, layout: Layout) -> dict[str, Select
     return {f"label {label:g}": _lookup(image.channels[0] == label, grid) for label in labels[labels > 0].tolist()}
 
 
-def measure_pair(
-    result: Path, metrics: dict[str, Any], rois: Path | None, out: Path, device: torch.device
-) -> list[dict]:
-    saved, layout = PairResult.load(result), Layout(**metrics["layout"])
-    check_inputs_unchanged(metrics)
-    images: dict[str, Any] = {role: read_image(name, layout) for role, name in metrics["inputs"].items()}
-    change = PairChange(
-        *prepare_pair(**images, device=device, dark_vessels=metrics["settings"]["dark_vessels"]), saved.forward
-    )
+def measure_pair(saved: Registration, rois: Path | None, out: Path, device: torch.device) -> list[dict]:
+    sources, layout = [source for source in saved.result.inputs if source.kind != "points"], saved.scans[0].layout
+    images: dict[str, Any] = {source.role: read_image(source.located(), source.layout) for source in sources}
+    scans = prepare_pair(**images, device=device, dark_vessels=saved.result.settings["dark_vessels"])
+    change = PairChange(*scans, saved.deformation)
     rows = list(change.table(_regions(rois, saved.fixed, layout)))
     write_rows(out / "volumes.csv", rows)
     write_rows(out / "changes.csv", change.change_table(), ["change"])

@@ -1,9 +1,5 @@
 """`pareg register`."""
 
-import time
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,52 +7,86 @@ from typing import Any
 import numpy as np
 import torch
 
-from pareg.core.deformation import Deformation
 from pareg.core.image import Image
 from pareg.core.resample import resample
-from pareg.core.runtime import choose_device, use_threads
+from pareg.core.runtime import choose_device, library_call
 from pareg.core.sampling import Interpolation
 from pareg.evaluation.pair_review import PairReview
-from pareg.io.formats import ImageLike, check_writable, path_of, write_image
-from pareg.io.layout import Layout, read_image
-from pareg.io.points import LandmarksLike, landmark_files, read_landmarks
-from pareg.io.staging import staged_folder
-from pareg.io.transform_file import GRIDS, INVERSE, TRANSFORM, PairResult
-from pareg.jobs.inputs import described_inputs
-from pareg.jobs.record import METRICS, track_result, versions, write_metrics, write_report
-from pareg.pipelines.pairs.base import PairMethod
+from pareg.io.formats import ImageLike, check_writable, path_of
+from pareg.io.layout import Layout
+from pareg.io.pair_result import PairResult
+from pareg.io.points import LandmarksLike, landmark_files
+from pareg.io.result import Output
+from pareg.io.transform_file import GRIDS, INVERSE, TRANSFORM
+from pareg.jobs.outcome import delivery, timed
+from pareg.jobs.pair_case import PairCase
+from pareg.jobs.registration import Registration
+from pareg.pipelines.pairs.base import PairMethod, PairRecipe
 from pareg.pipelines.pairs.scan import prepare_pair
-from pareg.pipelines.registry import make_method
+from pareg.pipelines.registry import DEFAULTS, make_method
 
 CONFIDENCE, OVERLAP = "confidence.nii.gz", "overlap.nii.gz"
+CURVE_POINTS = 500
+"""A longer loss curve is thinned."""
 
 
-@dataclass(frozen=True)
-class Registration:
-    """What `register` returns."""
+def _registered(format: str, image: Image) -> Output:
+    axes = "C" * (image.values.ndim > image.grid.ndim) + "ZYX"[-image.grid.ndim :]
+    stated = Layout(axes if format in ("npy", "mat", "h5") else None)
+    return Output(role="registered", name=f"registered.{format}", layout=stated)
 
-    registered: Image
-    """The moving image on the fixed grid."""
-    deformation: Deformation
-    """From fixed to moving points."""
-    metrics: dict[str, Any]
-    """As in metrics.json."""
-    review: PairReview
 
-    @cached_property
-    def transforms(self) -> PairResult:
-        fixed, moving = self.review.fixed.image.grid, self.review.moving.image.grid
-        return PairResult(self.deformation, self.deformation.inverse(moving), fixed, moving)
-
-    @property
-    def confidence(self) -> Image:
-        """The local share of matched vessels, on a coarse grid in the fixed image's space."""
-        return Image(self.review.matches.confidence.values.numpy(), self.review.matches.confidence.grid)
-
-    @property
-    def overlap(self) -> Image:
-        """On the fixed grid: 1 where both scans have data."""
-        return Image(self.review.after.shared.cpu().numpy().view(np.uint8), self.registered.grid)
+def register_case(
+    case: PairCase,
+    method: str | PairMethod | PairRecipe = DEFAULTS["pairs"],
+    *,
+    dark_vessels: bool = False,
+    interpolation: Interpolation = "linear",
+    format: str = "nii",
+    device: str | torch.device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> Registration:
+    """Estimate, resample and judge, in memory. `format` is that in which the registered image will be saved."""
+    chosen, seconds, fixed, moving = (
+        choose_device(device),
+        dict[str, float](),
+        case.images["fixed"],
+        case.images["moving"],
+    )
+    with library_call(threads):
+        recipe: PairRecipe = make_method("pairs", method, settings).recipe(fixed.grid.shape, seed)
+        scans, losses = prepare_pair(**case.images, device=chosen, dark_vessels=dark_vessels), list[float]()
+        recipe.load(chosen)
+        with timed(seconds, "estimate"):
+            deformation = recipe.run(*scans, seed, losses)
+        with timed(seconds, "resample"):
+            registered = resample(moving, deformation, fixed.grid, interpolation, chosen)
+        with timed(seconds, "metrics"):
+            review = PairReview(*scans, deformation, registered, case.landmarks)
+            judgement = review.metrics()
+        run = {"dark_vessels": dark_vessels, "interpolation": interpolation, "device": str(chosen), "seed": seed}
+        run["threads"] = torch.get_num_threads()
+    confidence = Image(review.matches.confidence.values.numpy(), review.matches.confidence.grid)
+    overlap = Image(review.after.shared.cpu().numpy().view(np.uint8), fixed.grid)
+    images = [
+        (_registered(format, registered), registered),
+        (Output(role="confidence", name=CONFIDENCE), confidence),
+        (Output(role="overlap", name=OVERLAP), overlap),
+    ]
+    result = PairResult(
+        **judgement,
+        seconds=seconds | {"total": sum(seconds.values())},
+        settings={"method": recipe.name, **recipe.settings, **run},
+        recipe=recipe.described(),
+        inputs=case.inputs,
+        outputs=[output for output, _ in images],
+        losses=losses[:: len(losses) // CURVE_POINTS + 1],
+    )
+    registration = Registration(result, deformation, (fixed.grid, moving.grid))
+    registration.review, registration.images = review, {output.name: image for output, image in images}
+    return registration
 
 
 def register(
@@ -64,7 +94,7 @@ def register(
     moving: ImageLike,
     out: str | PathLike[str] | None = None,
     *,
-    method: str | PairMethod = "muvinn",
+    method: str | PairMethod | PairRecipe = DEFAULTS["pairs"],
     landmarks: LandmarksLike | None = None,
     fixed_mask: ImageLike | None = None,
     moving_mask: ImageLike | None = None,
@@ -85,59 +115,23 @@ def register(
     Images are paths, ([z,] y, x) arrays or MetaTensors. `options` are the fields of `Layout`, such as `spacing`
     and `axes`, and the method's settings. Landmarks score the result and never steer it.
     """
-    began, layout = time.perf_counter(), Layout.taken_from(options)
-    solver: PairMethod = make_method("pairs", method, options)
-    chosen, name = choose_device(device), f"registered.{format}"
-    use_threads(threads)
-    check_writable(Path(name))
-    inputs = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
-    inputs["depth_map"] = depth_map
-    files = [*map(path_of, inputs.values()), *landmark_files(landmarks)]
-    names = [name, TRANSFORM, INVERSE, GRIDS, CONFIDENCE, OVERLAP, METRICS]
-
-    with nullcontext() if out is None else staged_folder(Path(out), names, files, overwrite) as folder:
-        images = {role: read_image(data, layout) for role, data in inputs.items() if data is not None}
-        scans = prepare_pair(**images, device=chosen, dark_vessels=dark_vessels)
-        grids = images["fixed"].grid, images["moving"].grid
-        points = None if landmarks is None else read_landmarks(landmarks, *grids)
-        recipe = solver.recipe(grids[0].shape, seed)
-        recipe.load(chosen)
-
-        losses: list[float] = []
-        ready = time.perf_counter()
-        deformation = recipe.run(*scans, seed, losses)
-        estimated = time.perf_counter()
-        registered = resample(images["moving"], deformation, grids[0], interpolation, chosen)
-        resampled = time.perf_counter()
-        review = PairReview(*scans, deformation, registered, points)
-        metrics = review.metrics()
-        seconds = {
-            "estimate": estimated - ready,
-            "resample": resampled - estimated,
-            "metrics": time.perf_counter() - resampled,
-        }
-        run = {"dark_vessels": dark_vessels, "interpolation": interpolation, "device": str(chosen), "seed": seed}
-        metrics |= {
-            "seconds": seconds,
-            "settings": {"method": recipe.name, **recipe.settings} | run | {"threads": torch.get_num_threads()},
-            **described_inputs({role: inputs[role] for role in images}),
-            "layout": asdict(layout),
-            "outputs": {"registered": name},
-            "versions": versions(),
-            "losses": losses[:: len(losses) // 500 + 1],
-        }
-        result = Registration(registered, deformation, metrics, review)
-        if folder is not None:
-            result.transforms.save(folder)
-            for file, image in ((name, registered), (CONFIDENCE, result.confidence), (OVERLAP, result.overlap)):
-                write_image(folder / file, image)
-            if report:
-                from pareg.reports.pages import pair_page
-
-                write_report(folder, *pair_page(review, metrics))
-        seconds["total"] = time.perf_counter() - began
-        if folder is not None:
-            write_metrics(folder, metrics)
-    if track and out is not None:
-        track_result(Path(out))
-    return result
+    layout = Layout.taken_from(options)
+    solver, chosen = make_method("pairs", method, options), choose_device(device)
+    check_writable(Path(f"registered.{format}"))
+    maps = {"fixed_mask": fixed_mask, "moving_mask": moving_mask, "depth_map": depth_map}
+    files = [*map(path_of, (fixed, moving, *maps.values())), *landmark_files(landmarks)]
+    names = [f"registered.{format}", TRANSFORM, INVERSE, GRIDS, CONFIDENCE, OVERLAP]
+    with library_call(threads), delivery(out, names, files, report=report, track=track, overwrite=overwrite) as to:
+        case = PairCase.read(fixed, moving, landmarks=landmarks, layout=layout, **maps)
+        to.outcome = registration = register_case(
+            case,
+            solver,
+            dark_vessels=dark_vessels,
+            interpolation=interpolation,
+            format=format,
+            device=chosen,
+            seed=seed,
+        )
+        if to.folder is not None:
+            registration.write(to.folder)
+    return registration

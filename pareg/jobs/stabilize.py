@@ -1,10 +1,8 @@
 """`pareg stabilize`."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
-from io import BytesIO
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,59 +10,43 @@ from typing import Any
 import numpy as np
 import torch
 
-from pareg.core.motion import Motion
 from pareg.core.resample import move_frames, run_length
+from pareg.core.runtime import library_call
 from pareg.evaluation.movie_review import MovieReview
-from pareg.io.formats import ImageLike, check_writable, path_of, suffix
+from pareg.io.formats import ImageLike, check_writable, path_of
+from pareg.io.inputs import Input
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION, MotionFile
-from pareg.io.points import frame_numbers, read_pairs
+from pareg.io.movie_result import MovieResult
+from pareg.io.result import Output
 from pareg.io.stack import Stack
 from pareg.io.stack_writer import STACK_FORMATS, stack_writer
-from pareg.io.staging import staged_folder
-from pareg.jobs.inputs import described_inputs
-from pareg.jobs.record import METRICS, track_result, versions, write_metrics, write_report
+from pareg.jobs.movie_case import MovieCase
+from pareg.jobs.outcome import delivery, timed
 from pareg.jobs.reference import Reference, start_on
+from pareg.jobs.stabilization import Stabilization
+from pareg.pipelines.registry import DEFAULTS
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.stabilizer import LineChoice, Stabilizer
 
-
-@dataclass(frozen=True)
-class Stabilization:
-    """What `stabilize` returns. With an output folder, frames and motion are streamed there and are None here."""
-
-    frames: np.ndarray | None
-    also: list[np.ndarray]
-    motion: Motion | None
-    metrics: dict[str, Any]
-    """As in metrics.json."""
+Writer = Callable[[np.ndarray], None]
 
 
-def _also_names(also: Sequence[ImageLike], format: str) -> list[str]:
-    stems = [path.name[: -len(suffix(path)) or None] if (path := path_of(data)) else "" for data in also]
-    stems = [stem if stem and stems.count(stem) == 1 else f"{stem}{number + 1}" for number, stem in enumerate(stems)]
-    return [f"registered_{stem}.{format}" for stem in stems]
-
-
-def _memory_writer(target: np.ndarray) -> Callable[[np.ndarray], None]:
-    filled = 0
+def _memory_writer(outcome: Stabilization, output: Output, like: Stack) -> Writer:
+    single, axes = like.as_given(np.empty((1, *like.frame_shape), like.dtype))
+    target, filled = np.empty((len(like) * len(single), *single.shape[1:]), like.dtype), 0
+    outcome.arrays[output.name] = target, replace(output.layout, axes=axes)
 
     def append(frames: np.ndarray) -> None:
         nonlocal filled
-        target[filled : filled + len(frames)] = frames
-        filled += len(frames)
+        given = like.as_given(frames)[0]
+        target[filled : filled + len(given)] = given
+        filled += len(given)
 
     return append
 
 
-def _read_landmarks(path: Path, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    fixed, moving, frames = read_pairs(path, 2, ["frame"])
-    return fixed, moving, frame_numbers(path, frames, count)
-
-
-def _stream(
-    stabilizer: Stabilizer, stacks: list[Stack], writers: list[Callable[[np.ndarray], None]], log: MotionFile
-) -> None:
+def _stream(stabilizer: Stabilizer, stacks: list[Stack], writers: list[Writer], log: MotionFile) -> None:
     for first, last in stacks[0].runs("stabilizing", run_length(stacks[0].frame_shape, stabilizer.device)):
         result = stabilizer.correct(stacks[0].read(first, last))
         writers[0](result.frames)
@@ -73,51 +55,72 @@ def _stream(
             write(move_frames(other.read(first, last), result.motion, other.interpolation, stabilizer.device))
 
 
-def conclude(
-    stabilizer: Stabilizer,
-    stacks: list[Stack],
-    corrected: Stack,
-    log: MotionFile,
-    reference: int | None,
-    landmarks: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
-    inputs: list[ImageLike],
-    names: list[str],
-    folder: Path | None,
-    report: bool,
-    began: float,
-) -> dict[str, Any]:
-    """Judge a finished movie, and write the metrics beside it. `stacks`, `inputs` and `names` begin with its own."""
-    reviewing, raw = time.perf_counter(), stacks[0]
+def judge(
+    outcome: Stabilization, stabilizer: Stabilizer, case: MovieCase, outputs: list[Output], reference: int | None
+) -> None:
+    """Give an outcome whose frames and motion are complete its review and its result."""
+    raw, seconds = case.stacks[0], dict(stabilizer.seconds)
 
     def reader(stack: Stack) -> Callable[[int], torch.Tensor]:
         return lambda number: stabilizer.structural(stack.read(number, number + 1))[0, 0].cpu()
 
-    frames = {"before": reader(raw), "after": reader(corrected)}
-    review = MovieReview(
-        frames, log.read, log.quality, log.bad, reference, stabilizer.line_axis, raw.grid, raw.interval_s, landmarks
+    with timed(seconds, "metrics"):
+        with MotionFile(outcome.motion_place) as log:
+            quality, bad = log.quality, log.bad
+        frames = {"before": reader(raw), "after": reader(outcome.stack(outputs[0]))}
+        outcome.review = MovieReview(
+            frames,
+            outcome.motion_of,
+            quality,
+            bad,
+            reference,
+            stabilizer.line_axis,
+            raw.grid,
+            raw.interval_s,
+            case.landmarks,
+        )
+        judgement = outcome.review.metrics()
+    outcome.result = MovieResult(
+        **judgement,
+        seconds=seconds | {"total": sum(seconds.values())},
+        settings=stabilizer.described(),
+        inputs=case.inputs,
+        outputs=outputs,
     )
-    metrics = review.metrics()
-    seconds = stabilizer.seconds | {"metrics": time.perf_counter() - reviewing}
-    layouts = [asdict(stack.layout_in(name)) for stack, name in zip(stacks, names, strict=True)]
-    metrics |= described_inputs({"stack": inputs[0], "also": inputs[1:]})
-    metrics["outputs"] = {"registered": names[0], "also": names[1:], "layouts": layouts}
-    metrics |= {"seconds": seconds, "settings": stabilizer.described(), "layout": asdict(raw.layout)}
-    metrics["versions"] = versions()
-    if folder is not None and report:
-        from pareg.reports.pages import movie_page
 
-        write_report(folder, *movie_page(review, metrics))
-    seconds["total"] = time.perf_counter() - began
-    if folder is not None:
-        write_metrics(folder, metrics)
-    return metrics
+
+def stabilize_case(
+    case: MovieCase,
+    stabilizer: Stabilizer,
+    folder: Path | None = None,
+    *,
+    reference: Reference = None,
+    format: str = "tif",
+) -> Stabilization:
+    """Correct and judge a movie with a new `stabilizer`. Frames and motion stream into `folder`, or stay in memory."""
+    outcome, outputs, raw = Stabilization(folder), case.outputs(format), case.stacks[0]
+    with library_call():
+        first = start_on(stabilizer, raw, reference)
+        if first is None and reference is not None:
+            case = replace(case, inputs=[*case.inputs, Input.of("reference", reference)])
+        with MotionFile(outcome.motion_place, raw.shape, raw.interleaved) as log, ExitStack() as files:
+            writers = [
+                files.enter_context(stack_writer(folder / output.name, stack))
+                if folder
+                else _memory_writer(outcome, output, stack)
+                for output, stack in zip(outputs, case.stacks, strict=True)
+            ]
+            _stream(stabilizer, case.stacks, writers, log)
+        judge(outcome, stabilizer, case, outputs, first)
+    outcome.result.settings["reference"] = None if reference is None else "image" if first is None else str(reference)
+    return outcome
 
 
 def stabilize(
     stack: ImageLike,
     out: str | PathLike[str] | None = None,
     *,
-    method: str | SequenceMethod = "spline",
+    method: str | SequenceMethod = DEFAULTS["sequences"],
     lines: LineChoice = "auto",
     lines_only: bool = False,
     reference: Reference = None,
@@ -139,19 +142,11 @@ def stabilize(
     `stack` is a path, a (frames, rows, columns) array or a MetaTensor. `also` are stacks that get the same motion.
     `options` are the fields of `Layout`, such as `spacing` and `axes`, and the method's settings.
     """
-    began, layout = time.perf_counter(), Layout.taken_from(options)
-    also = [also] if isinstance(also, str | PathLike | np.ndarray) else list(also)
-    names = [f"registered.{format}", *_also_names(also, format)]
-    check_writable(Path(names[0]), STACK_FORMATS)
-    raw = Stack(stack, layout)
-    stacks = [raw, *(Stack.beside(data, layout.fitted_to(data), raw.shape, len(raw), raw.interleaved) for data in also)]
-    points = None if landmarks is None else _read_landmarks(Path(landmarks), len(raw))
-    files = [path_of(data) for data in (stack, *also, reference, landmarks)]
-
-    with ExitStack() as resources:
-        folder = None
-        if out is not None:
-            folder = resources.enter_context(staged_folder(Path(out), [*names, MOTION, METRICS], files, overwrite))
+    check_writable(Path(f"registered.{format}"), STACK_FORMATS)
+    case = MovieCase.read(stack, also=also, landmarks=landmarks, layout=Layout.taken_from(options))
+    names = [MOTION, *(output.name for output in case.outputs(format))]
+    files = [path_of(reference), *(source.path for source in case.inputs)]
+    with library_call(threads), delivery(out, names, files, report=report, track=track, overwrite=overwrite) as to:
         stabilizer = Stabilizer(
             method,
             lines=lines,
@@ -159,27 +154,9 @@ def stabilize(
             sweep=sweep,
             channel=channel,
             device=device,
-            threads=threads,
             seed=seed,
             **options,
         )
-        first = start_on(stabilizer, raw, reference)
-        with MotionFile(BytesIO() if folder is None else folder / MOTION, raw.shape, raw.interleaved) as log:
-            if folder is None:
-                arrays = [np.empty((len(own), *own.frame_shape), own.dtype) for own in stacks]
-                _stream(stabilizer, stacks, [_memory_writer(array) for array in arrays], log)
-                corrected = Stack(arrays[0], Layout(axes=f"T{raw.plane_axes}YX"))
-            else:
-                with ExitStack() as open_files:
-                    writers = [stack_writer(folder / name, own) for name, own in zip(names, stacks, strict=True)]
-                    _stream(stabilizer, stacks, [open_files.enter_context(writer) for writer in writers], log)
-                corrected = raw.written_to(folder / names[0])
-            metrics = conclude(
-                stabilizer, stacks, corrected, log, first, points, [stack, *also], names, folder, report, began
-            )
-            if out is None:
-                frames = [own.as_given(array)[0] for own, array in zip(stacks, arrays, strict=True)]
-                return Stabilization(frames[0], frames[1:], log.read(0, len(raw)), metrics)
-    if track:
-        track_result(Path(out))
-    return Stabilization(None, [], None, metrics)
+        to.outcome = outcome = stabilize_case(case, stabilizer, to.folder, reference=reference, format=format)
+    outcome.review = None  # it holds the input open
+    return outcome

@@ -11,15 +11,19 @@ from typing import Any
 import numpy as np
 
 from pareg.core.errors import InputError
+from pareg.core.runtime import library_call
 from pareg.io.folder import frame_files
+from pareg.io.inputs import Input
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION, MotionFile
 from pareg.io.source import Source
 from pareg.io.stack import Stack
 from pareg.io.stack_writer import stack_writer
-from pareg.io.staging import staged_file, staged_folder
-from pareg.jobs.record import METRICS, track_result
-from pareg.jobs.stabilize import Stabilization, conclude
+from pareg.io.staging import staged_file
+from pareg.jobs.movie_case import MovieCase
+from pareg.jobs.outcome import delivery
+from pareg.jobs.stabilization import Stabilization
+from pareg.jobs.stabilize import judge
 from pareg.pipelines.sequences.stabilizer import FIRST_FRAMES, Stabilizer
 
 LIVE = "live"
@@ -112,7 +116,7 @@ def watch(
     When none has come for `idle_seconds`, or at Ctrl-C, these become the usual result. `reference` is an image;
     `options` are the fields of `Layout` and the arguments of `Stabilizer`.
     """
-    began, source, live, layout = time.perf_counter(), Path(stack), Path(out) / LIVE, Layout.taken_from(options)
+    source, live, layout = Path(stack), Path(out) / LIVE, Layout.taken_from(options)
     if unfit := {"also", "landmarks", "format"} & set(options) or (layout.interleaved > 1 and {"interleaved"}):
         raise InputError(f"--{unfit.pop()} does not go with --watch; use pareg apply or stabilize afterwards")
     if not source.is_dir():
@@ -121,9 +125,14 @@ def watch(
     if reference is not None and not stabilizer.start(Stack(reference).read(0, FIRST_FRAMES)):
         raise InputError("the reference is blank or only noise; choose another")
     with (
-        staged_folder(Path(out), ["registered.tif", MOTION, METRICS, LIVE], [source], overwrite) as folder,
+        library_call(options.get("threads")),
+        delivery(
+            out, ["registered.tif", MOTION, LIVE], [source], report=report, track=track, overwrite=overwrite
+        ) as to,
         ExitStack() as files,
     ):
+        folder = to.folder
+        assert folder is not None
         movie = _LiveMovie(stabilizer, live, lambda shape: files.enter_context(MotionFile(folder / MOTION, shape)))
         with suppress(KeyboardInterrupt):  # the usual way to end an acquisition early
             for path, frame in _arrivals(source, layout, idle_seconds):
@@ -135,14 +144,13 @@ def watch(
         with stack_writer(folder / "registered.tif", corrected) as write:
             for run in corrected.runs("writing", 8):
                 write(corrected.read(*run))
-        raw.layout = replace(layout, axes=None)
-        metrics = conclude(
-            stabilizer, [raw], corrected, movie.log, None, None, [stack], ["registered.tif"], folder, report, began
-        )
+        files.close()
+        case = MovieCase([raw], None, [Input.of("stack", source, replace(layout, axes=None))])
+        to.outcome = outcome = Stabilization(folder)
+        judge(outcome, stabilizer, case, case.outputs("tif"), None)
     for own in filter(None, movie.corrected):
         Path(own.name).unlink(missing_ok=True)
     with suppress(OSError):
         live.rmdir()
-    if track:
-        track_result(Path(out))
-    return Stabilization(None, [], None, metrics)
+    outcome.review = None
+    return outcome

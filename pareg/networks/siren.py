@@ -7,6 +7,18 @@ import torch
 from torch import Tensor, nn
 
 
+class _Layer(nn.Linear):
+    """torch's linear layer, drawn from a generator of its own and not from the one that all threads share."""
+
+    def __init__(self, inputs: int, outputs: int, random: torch.Generator, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias)
+        for weights in self.parameters():
+            nn.init.uniform_(weights, -(inputs**-0.5), inputs**-0.5, random)
+
+    def reset_parameters(self) -> None:
+        """Left to the constructor."""
+
+
 class Siren(nn.Module):
     """From (..., d) coordinates in [-1, 1] to displacements in the same units.
 
@@ -26,25 +38,20 @@ class Siren(nn.Module):
         super().__init__()
         self.spatial_dims, self.width, self.depth = spatial_dims, width, depth
         self.omega, self.spectral, self.seed = omega, spectral, seed
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(seed)
-            self._build(spatial_dims, width, depth)
-
-    def _build(self, spatial_dims: int, width: int, depth: int) -> None:
-        omega, spectral = self.omega, self.spectral
-        sizes = [spatial_dims] + [width] * (depth - 1)
-        layers = [nn.Linear(size, width) for size in sizes]
+        random = torch.Generator().manual_seed(seed)
+        layers = [_Layer(size, width, random) for size in [spatial_dims] + [width] * (depth - 1)]
         self.hidden = nn.ModuleList(layers)
-        self.output = nn.Linear(1 + spectral * spatial_dims + width, spatial_dims, bias=False)
+        self.output = _Layer(1 + spectral * spatial_dims + width, spatial_dims, random, bias=False)
         later = math.sqrt(3 / width) / omega
-        nn.init.uniform_(layers[0].weight, -0.5 / spatial_dims, 0.5 / spatial_dims)
+        nn.init.uniform_(layers[0].weight, -0.5 / spatial_dims, 0.5 / spatial_dims, random)
         for layer in (*layers[1:], self.output):
-            nn.init.uniform_(layer.weight, -later, later)
+            nn.init.uniform_(layer.weight, -later, later, random)
         if spectral:
             # Denser at low wavenumbers than an even spread, since most of a deformation lies there.
             wavenumbers = ((torch.arange(width) + 0.5) / width) ** 0.7
-            layers[0].weight.data = nn.functional.normalize(torch.randn(width, spatial_dims)) * wavenumbers[:, None]
-            nn.init.uniform_(layers[0].bias, -math.pi / omega, math.pi / omega)
+            directions = nn.functional.normalize(torch.randn(width, spatial_dims, generator=random))
+            layers[0].weight.data = directions * wavenumbers[:, None]
+            nn.init.uniform_(layers[0].bias, -math.pi / omega, math.pi / omega, random)
             nn.init.zeros_(self.output.weight)
 
     def _sines(self, coordinates: Tensor) -> Tensor:

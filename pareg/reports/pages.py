@@ -1,7 +1,7 @@
 """report.html: one page that needs no network, with the verdict first."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from pareg.evaluation.movie_review import MovieReview
 from pareg.evaluation.pair_review import PairReview
+from pareg.io.movie_result import MovieResult
+from pareg.io.result import Result
 from pareg.reports import figures, movie_figures, pair_figures
 
 Section = tuple[str, str, bytes]
@@ -35,16 +37,23 @@ def _sections(*wanted: tuple[str, str, Figure | None]) -> list[Section]:
     return [(title, caption, figures.png(figure)) for title, caption, figure in wanted if figure is not None]
 
 
-def _result_page(title: str, metrics: dict[str, Any], sections: list[Section], **extra: Any) -> str:
+def _files(result: Result) -> dict[str, Any]:
+    return {
+        source.role: ", ".join(str(same.name) for same in result.inputs_as(source.role)) for source in result.inputs
+    }
+
+
+def _result_page(title: str, result: Result, sections: list[Section], **extra: Any) -> str:
     units = {"psnr": "dB", "line_psnr": "dB", "mi": "nats"}
-    units |= {name: metrics["unit"] for name in metrics["after"] if name.startswith("tre")}
-    rows = [[name, metrics["before"].get(name), value, units.get(name)] for name, value in metrics["after"].items()]
-    details = {part: metrics[part] for part in ("evidence", "inputs", "settings", "seconds", "versions")}
+    units |= {name: result.unit for name in result.after if name.startswith("tre")}
+    rows = [[name, result.before.get(name), value, units.get(name)] for name, value in result.after.items()]
+    details = {"evidence": result.evidence, "inputs": _files(result), "settings": result.settings}
+    details |= {"seconds": result.seconds, "versions": result.versions}
     table = [["figure", "before", "after", "unit"], *rows]
     return _render(
         title=title,
-        verdict=metrics["verdict"],
-        reasons=metrics["reasons"],
+        verdict=result.verdict,
+        reasons=result.reasons,
         table=table,
         sections=sections,
         details=details,
@@ -52,7 +61,7 @@ def _result_page(title: str, metrics: dict[str, Any], sections: list[Section], *
     )
 
 
-def pair_page(review: PairReview, metrics: dict[str, Any]) -> tuple[str, bytes]:
+def pair_page(review: PairReview, result: Result) -> tuple[str, bytes]:
     """The page, and its first picture."""
     solid = review.fixed.image.grid.ndim == 3
     source = "the depth map" if review.fixed.depth is not None else "the surface estimated from the fixed scan"
@@ -64,12 +73,12 @@ def pair_page(review: PairReview, metrics: dict[str, Any]) -> tuple[str, bytes]:
             pair_figures.depth_layers(review) if solid else None,
         ),
         ("Deformation and confidence", "Means over the fixed scan's vessels.", pair_figures.maps(review)),
-        ("Landmarks and loss", "Landmarks only score the result.", pair_figures.curves(review, metrics["losses"])),
+        ("Landmarks and loss", "Landmarks only score the result.", pair_figures.curves(review, result.losses)),
     )
-    return _result_page("Registration", metrics, sections), sections[0][2]
+    return _result_page("Registration", result, sections), sections[0][2]
 
 
-def movie_page(review: MovieReview, metrics: dict[str, Any]) -> tuple[str, bytes]:
+def movie_page(review: MovieReview, result: MovieResult) -> tuple[str, bytes]:
     """The page, and its first picture."""
     lined, several = review.line_axis is not None, len(review.shown) > 1
     sections = _sections(
@@ -91,19 +100,19 @@ def movie_page(review: MovieReview, metrics: dict[str, Any]) -> tuple[str, bytes
         "numbers": review.shown.tolist(),
         "bar": {"percent": 100 * length / review.grid.extent[1], "text": text},
     }
-    page = _result_page("Stabilization", metrics, sections, player=player, bad_frames=metrics["bad_frames"])
+    page = _result_page("Stabilization", result, sections, player=player, bad_frames=result.bad_frames)
     return page, sections[0][2]
 
 
 def comparison_page(
-    rows: list[dict[str, Any]], columns: Sequence[str], results: dict[str, dict[str, Any]], overlays: dict[str, Path]
+    rows: list[dict[str, Any]], columns: Sequence[str], results: Mapping[str, Result], overlays: dict[str, Path]
 ) -> str:
     """The verdict is that of the method which fared worst."""
     verdict = max((row.get("verdict", "ok") for row in rows), key=["ok", "doubtful", "failed"].index)
-    reasons = [f"{name}: {reason}" for name, metrics in results.items() for reason in metrics["reasons"]]
+    reasons = [f"{name}: {reason}" for name, result in results.items() for reason in result.reasons]
     reasons += [f"{row['method']}: {row['error']}" for row in rows if row.get("error")]
-    first: dict[str, Any] = next(iter(results.values()), {"inputs": {}, "unit": None})
-    titles = [f"tre ({first['unit']})" if key == "tre" else key for key in columns]
+    first = next(iter(results.values()), None)
+    titles = [f"tre ({first.unit})" if key == "tre" and first else key for key in columns]
     return _render(
         title="Comparison",
         verdict=verdict,
@@ -111,5 +120,6 @@ def comparison_page(
         note="Trust landmark error (tre) over similarity: a warp that erases real change also raises similarity.",
         table=[titles, *([row.get(key) for key in columns] for row in rows)],
         sections=[(name, TWO_COLOURS, path.read_bytes()) for name, path in overlays.items()],
-        details={"inputs": first["inputs"]} | {name: metrics["settings"] for name, metrics in results.items()},
+        details={"inputs": _files(first) if first else {}}
+        | {name: result.settings for name, result in results.items()},
     )

@@ -10,7 +10,7 @@ from pareg.core.image import Image
 from pareg.core.resample import SLAB_VOXELS, resample
 from pareg.core.sampling import is_label_map, sample
 from pareg.io.itk import to_itk
-from pareg.io.transform_file import PairResult
+from pareg.io.transform_file import read_transform, write_transform
 
 
 def shifted(values, shift, interpolation):
@@ -28,11 +28,11 @@ def test_the_saved_transform_resamples_alike_in_simpleitk(oriented_grid, tmp_pat
     moving = Grid((25, 22, 28), homogeneous(np.diag([0.8, 0.9, 0.7]), fixed.centre - 9.5))
     values = np.random.default_rng(0).random(moving.shape, np.float32)
     forward = Deformation.from_function(lambda p: p + np.sin(p[:, ::-1] / 6), node_grid(fixed, 2000))
-    PairResult(forward, forward.inverse(moving), fixed, moving).save(tmp_path)
+    write_transform(tmp_path / "transform.h5", forward)
 
     transform = sitk.ReadTransform(str(tmp_path / "transform.h5"))
     expected = sitk.Resample(to_itk(values, moving), to_itk(np.zeros(fixed.shape), fixed), transform, theirs)
-    ours = resample(Image(values, moving), PairResult.load(tmp_path).forward, fixed, interpolation).values
+    ours = resample(Image(values, moving), read_transform(tmp_path / "transform.h5", "mm"), fixed, interpolation).values
     assert (ours > 0).mean() > 0.4
     assert (np.abs(ours - sitk.GetArrayFromImage(expected)) > 1e-3).mean() < 2e-4
 

@@ -12,7 +12,6 @@ import pytest
 
 import pareg
 from pareg.io.tables import write_table
-from pareg.jobs.record import read_metrics
 
 FIGURES = ("psnr", "ncc", "ssim", "dsc", "tre")
 
@@ -53,7 +52,7 @@ def test_every_methods_figures_come_back_from_mlflow(result, limits, request, lo
     assert set(runs) == set(rows)
     for method, limit in limits.items():
         for name, stage in (("unregistered", "before"), (method, "after")):
-            expected = [read_metrics(out / method)[stage][figure] for figure in FIGURES]
+            expected = [pareg.load(out / method).metrics[stage][figure] for figure in FIGURES]
             assert [runs[name].data.metrics[figure] for figure in FIGURES] == pytest.approx(expected)
             assert [float(rows[name][figure]) for figure in FIGURES] == pytest.approx(expected, rel=1e-5)
         figures = runs[method].data.metrics
@@ -95,7 +94,7 @@ def test_the_ui_shows_the_runs_with_their_figures_and_asks_no_other_host(compare
                 for name in ("unregistered", "muvinn", "elastix", "demons"):
                     page.get_by_text(name, exact=True).first.wait_for(timeout=60_000)
                 for method in ("muvinn", "elastix", "demons"):
-                    page.get_by_text(str(read_metrics(compared / method)["after"]["dsc"])[:7]).first.wait_for()
+                    page.get_by_text(str(pareg.load(compared / method).metrics["after"]["dsc"])[:7]).first.wait_for()
             assert foreign == []
         finally:
             server.send_signal(signal.SIGTERM)
@@ -115,7 +114,7 @@ def test_track_honours_the_tracking_uri(command, movie_file, tmp_path, monkeypat
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     assert command("stabilize", movie_file, "-o", tmp_path / "out", "--track", "--no-report")[0] == 0
     assert logged_runs(tmp_path)[0]["spline"].data.metrics["ncc"] == pytest.approx(
-        read_metrics(tmp_path / "out")["after"]["ncc"]
+        pareg.load(tmp_path / "out").metrics["after"]["ncc"]
     )
     assert not (tmp_path / "out" / "mlflow.db").exists()
 

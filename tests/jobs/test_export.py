@@ -8,18 +8,16 @@ import pareg
 from pareg.core.deformation import Deformation, node_grid
 from pareg.core.resample import resample
 from pareg.io.formats import write_image
-from pareg.io.transform_file import PairResult
-from pareg.jobs.record import write_metrics
+from pareg.jobs.registration import Registration
 
 
 @pytest.fixture
-def case(oriented_grid, tmp_path):
+def case(oriented_grid, registered, tmp_path):
     """A saved result on an oriented grid, and the image that it should give."""
     grid = oriented_grid
     moving = pareg.Image(np.sin(grid.points() / 2).sum(-1).astype(np.float32), grid)
     forward = Deformation.from_function(lambda p: p + np.sin(p[:, ::-1] / 6), node_grid(grid, 2000))
-    PairResult(forward, forward.inverse(grid), grid, grid).save(tmp_path)
-    write_metrics(tmp_path, {"inputs": {}})
+    Registration(registered[1].result.model_copy(update={"outputs": []}), forward, (grid, grid)).save(tmp_path)
     write_image(tmp_path / "moving.mha", moving)
     return resample(moving, forward, grid).values[3:-3, 3:-3, 3:-3]
 

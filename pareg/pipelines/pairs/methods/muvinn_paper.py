@@ -51,7 +51,7 @@ class PaperSchedule:
     Patches have five samples a side, and a half-width of 2.5 sigma / 100 in normalised coordinates.
     """
 
-    sigmas: Sequence[float] = (12.0, 9.0, 5.0, 3.0, 2.0)
+    sigmas: tuple[float, ...] = (12.0, 9.0, 5.0, 3.0, 2.0)
     steps: int = 4000
     patches: int = 200
     jacobian_weight: float = 0.95

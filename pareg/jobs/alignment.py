@@ -1,0 +1,107 @@
+"""The map between two scans, which inverts and composes without touching an image."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pareg.core.deformation import Deformation
+from pareg.core.errors import InputError
+from pareg.core.grid import Grid
+from pareg.core.image import Image
+from pareg.core.resample import resample
+from pareg.core.sampling import Interpolation, is_label_map
+from pareg.io.formats import ImageLike, write_image
+from pareg.io.inputs import Input
+from pareg.io.layout import Layout, read_image
+from pareg.io.points import read_points
+from pareg.io.result import Verdict
+from pareg.jobs.mover import Mover
+
+VERDICTS: tuple[Verdict, ...] = ("ok", "doubtful", "failed")
+
+
+class Alignment(Mover):
+    """With `a` from visit 1 to 2 and `b` from 1 to 3, `a.inverse().then(b)` has visit 2 as fixed and 3 as moving."""
+
+    def __init__(
+        self, deformation: Deformation, grids: tuple[Grid, Grid], scans: tuple[Input, Input], verdict: Verdict
+    ) -> None:
+        self.deformation = deformation
+        """From fixed to moving points."""
+        self.fixed, self.moving = grids
+        self.scans = scans
+        self.verdict = verdict
+        """The worst of the registrations that it is made of."""
+
+    @cached_property
+    def backward(self) -> Deformation:
+        """From moving to fixed points."""
+        return self.deformation.inverse(self.moving)
+
+    @cached_property
+    def registered(self) -> Image:
+        """The moving image on the fixed grid, resampled once from its file."""
+        return self.apply(self.scans[1].located(), interpolation="linear")
+
+    def inverse(self) -> "Alignment":
+        """The same with the roles of both scans swapped."""
+        swapped = Alignment(self.backward, (self.moving, self.fixed), self.scans[::-1], self.verdict)
+        swapped.backward = self.deformation
+        return swapped
+
+    def then(self, other: "Alignment") -> "Alignment":
+        """From this fixed scan to the moving scan of `other`, whose fixed scan is this moving one."""
+        (first, middle), (second, last) = ([scan.content for scan in link.scans] for link in (self, other))
+        crossed = middle and second and middle != second and ({first, middle} & {second, last}) - {None}
+        if crossed or (self.moving.ndim, self.moving.unit) != (other.fixed.ndim, other.fixed.unit):
+            raise InputError(
+                "the moving scan of the first result is not the fixed scan of the second; "
+                "for two results with one fixed scan, use first.inverse().then(second)"
+            )
+        return Alignment(
+            self.deformation.then(other.deformation),
+            (self.fixed, other.moving),
+            (self.scans[0], other.scans[1]),
+            max(self.verdict, other.verdict, key=VERDICTS.index),
+        )
+
+    @property
+    def protected(self) -> list[Path]:
+        return [path for scan in self.scans for path in scan.places]
+
+    def source(self, inverse: bool) -> Input:
+        return self.scans[0 if inverse else 1]
+
+    def move_points(self, path: Path, target: Path | None, inverse: bool) -> np.ndarray:
+        points = read_points(path, self.fixed if inverse else self.moving)
+        moved = (self.deformation.to_moving if inverse else self.deformation.to_fixed)(points.coordinates)
+        if target is not None:
+            points.write(target, moved)
+        return moved
+
+    def move_image(
+        self,
+        data: ImageLike,
+        layout: Layout,
+        target: Path | None,
+        interpolation: Interpolation | None,
+        inverse: bool,
+        device: torch.device,
+    ) -> Image:
+        source, grid = (self.fixed, self.moving) if inverse else (self.moving, self.fixed)
+        image, side = read_image(data, layout).placed_like(source), "fixed" if inverse else "moving"
+        if (image.grid.ndim, image.grid.unit) != (source.ndim, source.unit):
+            raise InputError(
+                f"the input is {image.grid.shape} in {image.grid.unit}, "
+                f"but the {side} image was {source.shape} in {source.unit}"
+            )
+        spread = image.grid.resized([8] * source.ndim).points()
+        if not source.contains(spread).any() and not image.grid.contains(source.centre):
+            raise InputError(f"the input lies wholly outside the {side} image; check its origin and spacing")
+        interpolation = interpolation or ("nearest" if is_label_map(image.values) else "linear")
+        moved = resample(image, self.backward if inverse else self.deformation, grid, interpolation, device)
+        if target is not None:
+            write_image(target, moved)
+        return moved

@@ -1,0 +1,85 @@
+"""Moving further images, stacks, label maps and points by a result."""
+
+from abc import ABC, abstractmethod
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pareg.core.errors import InputError
+from pareg.core.runtime import choose_device, library_call
+from pareg.core.sampling import Interpolation
+from pareg.io.formats import ImageLike, check_writable, path_of
+from pareg.io.inputs import Input
+from pareg.io.layout import Layout
+from pareg.io.points import POINT_SUFFIXES
+from pareg.io.staging import staged_file
+
+
+class Mover(ABC):
+    """Something that moves data as it moved the moving image or the raw movie."""
+
+    @property
+    @abstractmethod
+    def protected(self) -> list[Path]:
+        """Files that are never written to."""
+
+    @abstractmethod
+    def source(self, inverse: bool) -> Input:
+        """The input in whose space the data lies."""
+
+    @abstractmethod
+    def move_points(self, path: Path, target: Path | None, inverse: bool) -> np.ndarray: ...
+
+    @abstractmethod
+    def move_image(
+        self,
+        data: ImageLike,
+        layout: Layout,
+        target: Path | None,
+        interpolation: Interpolation | None,
+        inverse: bool,
+        device: torch.device,
+    ) -> Any: ...
+
+    def own_interpolation(self) -> Interpolation | None:
+        """That with which the moving image or the raw movie was moved."""
+        return None
+
+    def apply(
+        self,
+        data: ImageLike,
+        out: str | PathLike[str] | None = None,
+        *,
+        interpolation: Interpolation | None = None,
+        inverse: bool = False,
+        overwrite: bool = False,
+        device: str | torch.device = "auto",
+        threads: int | None = None,
+        **layout: Any,
+    ) -> Any:
+        """Move an image, a stack or a file of points, or move it back if `inverse`; write it to `out` if given.
+
+        Returns an `Image` for an image and an array for points or a stack, except that a stack with an `out` is only
+        streamed there.
+        """
+        path, chosen, stated = path_of(data), choose_device(device), Layout.taken_from(rest := dict(layout))
+        if rest:
+            raise InputError(f"{next(iter(rest))} is no option of apply")
+        points = path is not None and path.suffix.lower() in POINT_SUFFIXES
+        if out is not None:
+            check_writable(Path(out), *([(".csv",)] if points else []))
+        staging = nullcontext() if out is None else staged_file(Path(out), [path, *self.protected], overwrite)
+        with library_call(threads), staging as target:
+            if points and path is not None:
+                return self.move_points(path, target, inverse)
+            recorded = self.source(inverse).layout
+            recorded = replace(recorded, shape=stated.shape or recorded.shape, dtype=stated.dtype or recorded.dtype)
+            if path is not None and path.parent.resolve() / path.name in self.source(False).places:
+                interpolation = interpolation or self.own_interpolation()
+            fitted = Layout(**asdict(recorded.fitted_to(data)) | layout)
+            return self.move_image(data, fitted, target, interpolation, inverse, chosen)

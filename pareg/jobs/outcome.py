@@ -1,0 +1,104 @@
+"""What `register` and `stabilize` return, and the one way in which that gets into a folder."""
+
+import shutil
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pareg.core.errors import InputError
+from pareg.core.runtime import library_call
+from pareg.io.result import Result
+from pareg.io.result_file import METRICS, OVERLAY, REPORT, write_result
+from pareg.io.staging import listed_files, staged_folder
+
+
+class Outcome(ABC):
+    """A result with its images, in memory or in a folder."""
+
+    result: Result
+    folder: Path | None
+    """Where it is saved."""
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """As in metrics.json."""
+        return self.result.plain(self.folder)
+
+    @abstractmethod
+    def write(self, folder: Path) -> None:
+        """Write what is in memory, but for the report and metrics.json."""
+
+    @abstractmethod
+    def report(self) -> tuple[str, bytes] | None:
+        """The page and its first picture, while the inputs are at hand."""
+
+    def save(
+        self, out: str | PathLike[str], *, report: bool = True, track: bool = False, overwrite: bool = False
+    ) -> None:
+        """Write the folder that the verb writes. A result that has a folder already is copied."""
+        names, protected = [output.name for output in self.result.outputs], [self.folder, *self.result.input_files]
+        with (
+            library_call(),
+            delivery(out, names, protected, report=report and not self.folder, track=track, overwrite=overwrite) as to,
+        ):
+            assert to.folder is not None
+            if self.folder is None:
+                self.write(to.folder)
+            else:
+                for name in listed_files(self.folder) - (set() if report else {REPORT, OVERLAY}):
+                    shutil.copyfile(self.folder / name, to.folder / name)
+            to.began -= self.result.seconds.get("total", 0.0)
+            to.outcome = self
+
+
+@dataclass
+class Delivery:
+    """A run on its way to a folder. The verb writes its images into `folder`, if there is one, and sets `outcome`."""
+
+    folder: Path | None = None
+    outcome: Outcome = field(init=False)
+    began: float = field(default_factory=time.perf_counter)
+
+
+@contextmanager
+def delivery(
+    out: str | PathLike[str] | None,
+    names: Sequence[str],
+    inputs: Sequence[Path | None],
+    *,
+    report: bool,
+    track: bool,
+    overwrite: bool,
+) -> Iterator[Delivery]:
+    """Refuses a clash of `names` before the work. After it, adds the report and metrics.json, swaps, and logs."""
+    run = Delivery()
+    if out is None:
+        if track:
+            raise InputError("track would have no effect without an output folder")
+        yield run
+        run.outcome.result.seconds["total"] = time.perf_counter() - run.began
+        return
+    with staged_folder(Path(out), [*names, METRICS], inputs, overwrite) as run.folder:
+        yield run
+        if page := report and run.outcome.report():
+            (run.folder / REPORT).write_text(page[0], "utf-8")
+            (run.folder / OVERLAY).write_bytes(page[1])
+        run.outcome.result.seconds["total"] = time.perf_counter() - run.began
+        write_result(run.folder, run.outcome.result, home=Path(out))
+    run.outcome.folder = Path(out).absolute()
+    if track:
+        from pareg.evaluation.tracking import Store
+
+        Store(Path(out)).log_folder(Path(out))
+
+
+@contextmanager
+def timed(seconds: dict[str, float], step: str) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    seconds[step] = time.perf_counter() - began
