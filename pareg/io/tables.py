@@ -1,9 +1,13 @@
-"""CSV tables as people and spreadsheets save them."""
+"""Tables as people and spreadsheets save them: CSV and Excel workbooks."""
 
 import csv
+import io
+import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, time
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +15,36 @@ import numpy as np
 from pareg.core.errors import InputError
 from pareg.io.formats import reading
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+MAX_BYTES = 200_000_000
+"""Of a table or another text file: some millions of rows."""
+MAX_TITLE_LINES = 100
+DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_UNIT = re.compile(r"[(\[]\s*([^()\[\]]*?)\s*[)\]]\s*$")
+_BLANKS = " \t\r\n\xa0\u202f\u200b\ufeff"
+
+Rows = Iterator[tuple[int, list[str]]]
+"""Each row's line in the file, and its cells."""
 
 
-def _key(name: str) -> str:
-    """`Fixed X (mm)` as `fixed_x`."""
-    return re.sub(r"[\s.-]+", "_", re.sub(r"[(\[]\s*(mm|px)\s*[)\]]", "", name.lower()).strip("# \t\xa0"))
+def _key(title: str) -> str:
+    """`Fixed X (mm)` and `fixedX` as `fixed_x`."""
+    words = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", _UNIT.sub("", title))
+    return re.sub(r"[\s._-]+", "_", words.lower().strip("#" + _BLANKS))
 
 
 @dataclass(frozen=True)
 class Table:
+    """Columns are asked for in lower case, with underscores and without a unit."""
+
     path: Path
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
     """Each row's line in the file."""
+    notes: tuple[str, ...] = ()
+    """What the file holds besides, and is left out."""
 
     def has(self, name: str) -> bool:
         return name in map(_key, self.header)
@@ -36,8 +55,33 @@ class Table:
             raise InputError(f"{self.path}: one column {name} is needed, and there are {keys.count(name)}")
         return keys.index(name)
 
+    def unit(self, name: str) -> str | None:
+        """What stands in brackets after a column's name."""
+        stated = _UNIT.search(self.header[self.position(name)])
+        return stated[1] if stated else None
+
+    def other_columns(self, known: Iterable[str]) -> list[str]:
+        """The titles of the columns that hold something and are not among `known`."""
+        names = set(known)
+        return [
+            title.strip() or f"column {column + 1}"
+            for column, title in enumerate(self.header)
+            if _key(title) not in names and any(row[column].strip(_BLANKS) for row in self.rows)
+        ]
+
+    def without(self, rows: Iterable[int], reason: str) -> "Table":
+        """Without these rows, which a note names."""
+        dropped = set(rows)
+        kept = [row for row in range(len(self.rows)) if row not in dropped]
+        if not kept:
+            raise InputError(f"{self.path}: the table has no rows but for {reason}")
+        notes = [f"line {self.lines[row]} is left out: {reason}" for row in sorted(dropped)]
+        rest = replace(self, rows=[self.rows[row] for row in kept], lines=[self.lines[row] for row in kept])
+        return replace(rest, notes=(*self.notes, *notes))
+
     def texts(self, name: str) -> list[str]:
-        return [row[self.position(name)].strip() for row in self.rows]
+        column = self.position(name)
+        return [row[column].strip(_BLANKS) for row in self.rows]
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """(rows, names). A decimal comma is read as such unless the table has decimal points too."""
@@ -53,41 +97,122 @@ class Table:
         return np.array(columns, float).T
 
 
-def read_table(path: Path, *headers: Sequence[str]) -> Table:
-    """The table below the first line that has all columns of one of `headers`, in any letter case."""
-    with reading(path, "CSV"), path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        lines = file.readlines()
-    for start, line in enumerate(lines[:100]):
-        for delimiter in ",;\t|":
-            with reading(path, "CSV"):
-                keys = set(map(_key, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])))
-                if any(keys >= set(wanted) for wanted in headers):
-                    return _parse(path, lines, start, delimiter)
-    if "\0" in "".join(lines[:2]):
-        raise InputError(f"{path}: this is not UTF-8 text; save it as CSV UTF-8")
-    raise InputError(f"{path}: no line names the columns {' or '.join(','.join(wanted) for wanted in headers)}")
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{size:,} bytes of text are above the limit of {MAX_BYTES:,}")
 
 
-def _parse(path: Path, lines: list[str], start: int, delimiter: str) -> Table:
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    header = next(reader)
-    while not header[-1].strip():
-        header.pop()
-    table = Table(path, header, [], [])
-    for row in reader:
-        # A row that begins with a spreadsheet's #N/A is no comment.
-        if not "".join(row).strip() or (row[0].startswith("# ") and len(row) < len(header)):
-            continue
-        if "".join(row[len(header) :]).strip():
+def read_text(path: Path) -> str:
+    """A file in UTF-8, UTF-16 or UTF-32. No character is ever replaced, since two names could then become one."""
+    with reading(path):
+        _check_size(path.stat().st_size)
+        data = path.read_bytes()
+        try:
+            return data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
             raise InputError(
-                f"line {start + reader.line_num} has {len(row)} cells under {len(header)} columns; "
+                f"line {line} is not {error.encoding.upper()} text; "
+                "save the file as UTF-8 (in Excel, as CSV UTF-8 or .xlsx)"
+            ) from None
+
+
+def _csv_rows(lines: list[str], start: int, delimiter: str) -> Rows:
+    # Strict, because a quotation mark that is never closed would swallow the rows below it.
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for row in reader:
+            yield line, row
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {line} has a stray quotation mark or is no CSV ({error})") from None
+
+
+def _is_header(row: list[str], headers: Sequence[Sequence[str]]) -> bool:
+    keys = set(map(_key, row))
+    return any(keys >= set(wanted) for wanted in headers)
+
+
+def _read_csv(path: Path, headers: Sequence[Sequence[str]]) -> Table | None:
+    lines = io.StringIO(read_text(path), newline="").readlines()
+    for start, line in enumerate(lines[:MAX_TITLE_LINES]):
+        for delimiter in DELIMITERS:
+            if _is_header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []), headers):
+                return _table(path, _csv_rows(lines, start, delimiter))
+    return None
+
+
+def _shown(value: object) -> str:
+    """A workbook's cell as text."""
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    return "" if value is None else str(value)
+
+
+def _read_workbook(path: Path, headers: Sequence[Sequence[str]]) -> Table | None:
+    import zipfile
+
+    import openpyxl
+
+    with path.open("rb") as file:
+        _check_size(sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
+        sheets = {}
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # some writers state too few rows
+            sheets[sheet.title] = [list(map(_shown, row)) for row in sheet.iter_rows(values_only=True)]
+    starts = {
+        title: start
+        for title, rows in sheets.items()
+        for start, row in reversed(list(enumerate(rows[:MAX_TITLE_LINES])))
+        if _is_header(row, headers)
+    }
+    if len(starts) > 1:
+        raise InputError(f"the sheets {', '.join(starts)} each hold such a table; save the one to use on its own")
+    for title, start in starts.items():
+        width = max(map(len, sheets[title]))
+        rows = (row + [""] * (width - len(row)) for row in sheets[title])
+        table = _table(path, islice(enumerate(rows, 1), start, None))
+        others = [other for other, cells in sheets.items() if other != title and any(map(any, cells))]
+        return replace(table, notes=(*table.notes, *(f"the sheet {other} is left out" for other in others)))
+    return None
+
+
+def _table(path: Path, rows: Rows) -> Table:
+    header = next(rows)[1]
+    # In CSV, cells beyond the last title may be the halves of numbers with decimal commas.
+    while path.suffix.lower() not in WORKBOOK_SUFFIXES and not header[-1].strip(_BLANKS):
+        header.pop()
+    table, comments = Table(path, header, [], []), []
+    for line, row in rows:
+        cells = (row + [""] * len(header))[: len(header)]
+        if not "".join(row).strip(_BLANKS) or cells == header:  # tables that were joined repeat their header
+            continue
+        if row[0].startswith("# ") and not cells[-1].strip():  # a spreadsheet's #N/A is no comment
+            comments.append(f"line {line} is left out: a comment")
+        elif "".join(row[len(header) :]).strip(_BLANKS):
+            raise InputError(
+                f"line {line} has {len(row)} cells under {len(header)} columns; "
                 "with decimal commas, separate the columns by semicolons"
             )
-        table.rows.append((row + [""] * len(header))[: len(header)])
-        table.lines.append(start + reader.line_num)
+        else:
+            table.rows.append(cells)
+            table.lines.append(line)
     if not table.rows:
         raise InputError("the table has no rows")
-    return table
+    return replace(table, notes=tuple(comments))
+
+
+def read_table(path: Path, *headers: Sequence[str]) -> Table:
+    """The table below the first line that has all columns of one of `headers`, in any letter case."""
+    workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+    with reading(path, ".xlsx" if workbook else "CSV"):
+        if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+            raise InputError("save this spreadsheet as .xlsx or as CSV UTF-8")
+        table = (_read_workbook if workbook else _read_csv)(path, headers)
+        if table is None:
+            raise InputError(f"no line names the columns {' or '.join(','.join(wanted) for wanted in headers)}")
+        return table
 
 
 def _cell(value: object) -> object:

@@ -36,7 +36,7 @@ def test_tables_as_people_save_them(tmp_path, variant):
         (CLEAN.replace("11", "").encode(), "line 3: moving_y is ''"),
         (CLEAN.replace("11", "nan").encode(), "no plain number"),
         (CLEAN.replace("1.5", "#N/A").encode(), "fixed_x is '#N/A'"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (("Müller\n" + CLEAN).encode("cp1252"), "line 1 is not UTF-8"),
         (CLEAN.replace("fixed_z", "depth").encode(), "no line names the columns"),
         (CLEAN.splitlines()[0].encode(), "no rows"),
         (CLEAN.replace("1.5", "1500").replace("7,", "7000,").encode(), "outside the fixed image"),
