@@ -45,12 +45,6 @@ def image_of(image: Any) -> Image:
     return Image(as_meta(image).detach().cpu().numpy(), grid_of(image))
 
 
-def beside(image: Any, model: MetaTensor) -> MetaTensor:
-    """As `as_meta`, but a plain array of the size of `model` lies where that does."""
-    plain, image = not isinstance(image, MetaTensor), as_meta(image)
-    return like(image.as_tensor(), model) if plain and image.shape[1:] == model.shape[1:] else image
-
-
 def like(values: Tensor, model: MetaTensor, affine: Tensor | None = None) -> MetaTensor:
     """Other values with the metadata of `model`."""
     result = MetaTensor(values.to(model.device)).copy_meta_from(model)
@@ -74,7 +68,7 @@ class ChannelTransform(Transform):
 class Undoable(InvertibleTransform):
     """Moves pixels, and leaves among an image's applied operations what it takes to move them back.
 
-    That record holds only tensors and plain values, which is all that `PersistentDataset` loads.
+    That record holds only tensors and plain values, so that a cache on disk does not depend on our classes.
     """
 
     @abstractmethod
@@ -85,8 +79,8 @@ class Undoable(InvertibleTransform):
         """`result`, which was made from `source`, with its record."""
         record = {
             "mode": MONAI_MODES[interpolation],
-            "source": _placement(source),
-            "result": _placement(result),
+            "source": placement_of(source),
+            "result": placement_of(result),
             **more,
         }
         operation = {TraceKeys.ORIG_SIZE: tuple(source.shape[1:]), TraceKeys.LAZY: False, TraceKeys.EXTRA_INFO: record}
@@ -109,14 +103,18 @@ class Undoable(InvertibleTransform):
         return result
 
 
-def _placement(image: MetaTensor) -> dict[str, Any]:
+def placement_of(image: MetaTensor) -> dict[str, Any]:
+    """Where an image lies, as a record holds it."""
     return {"shape": list(image.shape[1:]), "affine": image.affine.clone(), "space": space_of(image)}
 
 
+def placed(values: Any, placement: Mapping[str, Any]) -> MetaTensor:
+    """Values at a record's `source` or `result`."""
+    return MetaTensor(values, placement["affine"], {"space": placement["space"]})
+
+
 def recorded_grid(placement: Mapping[str, Any]) -> Grid:
-    """The grid of a record's `source` or `result`."""
-    hollow = torch.zeros(()).expand(1, *placement["shape"])
-    return grid_of(MetaTensor(hollow, placement["affine"], {"space": placement["space"]}))
+    return grid_of(placed(torch.zeros(()).expand(1, *placement["shape"]), placement))
 
 
 class DictionaryTransform(MapTransform):

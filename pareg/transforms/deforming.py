@@ -25,6 +25,7 @@ from pareg.transforms.base import (
 )
 from pareg.transforms.fields import field_as_move
 from pareg.transforms.moves import Move, remainder
+from pareg.transforms.provenance import has_geometry
 
 
 class Deforming(Undoable):
@@ -72,6 +73,8 @@ class ApplyDeformationd(UndoableDictionaryTransform):
         route, target = [field_as_move(field)], grid_of(field)
 
         def follow(image: Any) -> MetaTensor:
+            if not isinstance(image, MetaTensor) and has_geometry(as_meta(field)):
+                raise InputError("a plain array has no place in the scans' space; give a MetaTensor with its affine")
             rest = remainder(route, as_meta(image), target)
             return self.transform.moved(image, rest, field, self.transform.interpolation)
 

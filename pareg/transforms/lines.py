@@ -11,13 +11,14 @@ from torch import Tensor
 
 from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
+from pareg.core.fields import DenseField
 from pareg.core.image import Image
 from pareg.core.motion import Lines
 from pareg.core.resample import resample
 from pareg.core.sampling import Interpolation, is_label_map, to_array
-from pareg.pipelines.sequences.frames import Frames, projection
+from pareg.pipelines.sequences.frames import projection
 from pareg.pipelines.sequences.line_offsets import estimate_offsets, find_line_axis
-from pareg.pipelines.sequences.preparation import interpolate_odd_lines, standardised
+from pareg.pipelines.sequences.preparation import clean_frame, interpolate_odd_lines
 from pareg.pipelines.sequences.stabilizer import MIN_SIDE
 from pareg.transforms.base import (
     DictionaryTransform,
@@ -77,11 +78,11 @@ class CorrectLines(Undoable):
         interpolation: Interpolation = "nearest" if labels else "cubic"
         lines = lines or self.estimate(image)
         corrected = _in_type_of(image, lines.correct(image.as_tensor()[None], interpolation)[0])
-        shifts = {} if lines.offsets is None else {"axis": lines.axis, "offsets": lines.offsets.cpu()}
+        shifts = {} if lines.offsets is None else {"axis": lines.axis, "offsets": lines.offsets.dense().cpu()}
         return self.recorded(like(corrected, image), image, interpolation, **shifts)
 
     def undo(self, image: MetaTensor, record: Mapping[str, Any], interpolation: Interpolation) -> Tensor:
-        lines = Lines(record["axis"], record["offsets"]) if "offsets" in record else Lines()
+        lines = Lines(record["axis"], DenseField(record["offsets"])) if "offsets" in record else Lines()
         return _in_type_of(image, lines.restore(image.as_tensor().cpu()[None], interpolation)[0])
 
 
@@ -93,7 +94,7 @@ class CleanFrame(Undoable):
 
     def __call__(self, image: Any) -> MetaTensor:
         image = _frame(image)
-        copies = standardised(Frames(image.as_tensor().float().nan_to_num(0, 0, 0)[:, None]).level(0)[:, 0])
+        copies = clean_frame(image.as_tensor().float().nan_to_num(0, 0, 0))
         step = torch.tensor(image.shape[1:]).double() / torch.tensor(copies.shape[1:])
         shrink = torch.eye(len(image.affine)).double()
         shrink[:2, :2], shrink[:2, -1] = step.diag(), (step - 1) / 2

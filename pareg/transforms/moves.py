@@ -12,7 +12,9 @@ from monai.data import MetaTensor
 from monai.utils import TraceKeys
 
 from pareg.core.deformation import NODES, Deformation, node_grid
+from pareg.core.errors import InputError
 from pareg.core.grid import Grid
+from pareg.transforms.base import as_meta, placed, placement_of
 
 RECORDED_NODES = 8 * NODES
 """As many as an inverse is tabulated at. A whole scan's dense field would weigh on every copy of an image."""
@@ -55,10 +57,27 @@ class Move:
         return cls(Deformation(grid, displacement), tuple(record["stages"]))
 
 
+def _records(image: MetaTensor) -> list[Mapping[str, Any]]:
+    records = [step.get(TraceKeys.EXTRA_INFO, {}) for step in image.applied_operations]
+    return [record for record in records if "move" in record]
+
+
 def moves_of(image: MetaTensor) -> list[Move]:
     """The moves that brought an image to where it is, in their order."""
-    records = [step.get(TraceKeys.EXTRA_INFO, {}) for step in image.applied_operations]
-    return [Move.from_record(record["move"]) for record in records if "move" in record]
+    return [Move.from_record(record["move"]) for record in _records(image)]
+
+
+def beside(companion: Any, image: MetaTensor) -> MetaTensor:
+    """A MetaTensor as it is; a plain array on the voxels that `image` had before its moves."""
+    if isinstance(companion, MetaTensor):
+        return as_meta(companion)
+    start = records[0]["source"] if (records := _records(image)) else placement_of(image)
+    if list(companion.shape[1:]) != list(start["shape"]):
+        raise InputError(
+            f"a plain array of {tuple(companion.shape)} has no place beside an image of {tuple(start['shape'])}; "
+            "give it as a MetaTensor with its affine"
+        )
+    return placed(companion, start)
 
 
 def remainder(route: Sequence[Move], image: MetaTensor, target: Grid) -> Move:

@@ -44,6 +44,11 @@ def states_no_geometry(image: MetaTensor) -> bool:
     return "filename_or_obj" in image.meta and "original_affine" not in image.meta
 
 
+def has_geometry(image: MetaTensor) -> bool:
+    """Whether the image's file put it elsewhere than MONAI puts a plain array."""
+    return not np.allclose(_loaded_grid(image).affine, grid_of(image.as_tensor()).affine)
+
+
 def transposes(image: MetaTensor) -> list[dict[str, Any]]:
     """The applied `Transposed`s that swapped spatial axes. They leave the affine as it was."""
     found = [step for step in image.applied_operations if step[TraceKeys.CLASS_NAME] == "Transposed"]

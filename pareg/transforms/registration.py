@@ -13,17 +13,18 @@ from monai.data import MetaTensor
 from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
-from pareg.core.runtime import choose_device
+from pareg.core.runtime import choose_device, library_call
 from pareg.evaluation.metrics import target_errors
 from pareg.io.layout import Layout, read_image
 from pareg.io.points import LandmarksLike, landmark_files, read_landmarks
+from pareg.io.result import Result
 from pareg.jobs.register import Registration, register
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.pipelines.pairs.start import AffineStart
-from pareg.transforms.base import UndoableDictionaryTransform, arguments_of, as_meta, beside, grid_of
+from pareg.transforms.base import UndoableDictionaryTransform, arguments_of, as_meta, grid_of
 from pareg.transforms.deforming import ApplyDeformation, Deforming
 from pareg.transforms.fields import move_as_field
-from pareg.transforms.moves import Move, moves_of, remainder
+from pareg.transforms.moves import Move, beside, moves_of, remainder
 from pareg.transforms.provenance import file_grid, states_no_geometry
 
 
@@ -52,7 +53,7 @@ def _placed_landmarks(landmarks: LandmarksLike, moving: MetaTensor, fixed: MetaT
     return [points[seen] for points in placed]
 
 
-def collatable(metrics: Mapping[str, Any]) -> dict[str, Any]:
+def collatable(result: Result) -> dict[str, Any]:
     """A result's scores with the same keys and types for every pair: texts, and floats that are NaN where unknown."""
 
     def floats(figures: Mapping[str, Any]) -> dict[str, float]:
@@ -60,11 +61,12 @@ def collatable(metrics: Mapping[str, Any]) -> dict[str, Any]:
 
     unscored = dict.fromkeys(target_errors(np.zeros(1)))
     return {
-        "verdict": metrics["verdict"],
-        "reasons": "; ".join(metrics["reasons"]),
-        "before": floats(unscored | metrics["before"]),
-        "after": floats(unscored | metrics["after"]),
-        "evidence": floats(metrics["evidence"]),
+        "verdict": result.verdict,
+        "reasons": "; ".join(result.reasons),
+        **floats({"estimated_error": result.estimated_error}),
+        "before": floats(unscored | result.before),
+        "after": floats(unscored | result.after),
+        "evidence": floats(result.evidence),
     }
 
 
@@ -92,18 +94,18 @@ class RegisterPair(Deforming):
         del options["allow_failed"]
         if options.get("landmarks") is not None:
             options["landmarks"] = _placed_landmarks(options["landmarks"], moving, fixed)
-        result = register(fixed, moving, **options)
-        if result.metrics["verdict"] == "failed" and not self.allow_failed:
-            raise InputError(f"the registration failed: {'; '.join(result.metrics['reasons'])}")
-        return result
+        registration = register(fixed, moving, **options)
+        if registration.result.verdict == "failed" and not self.allow_failed:
+            raise InputError(f"the registration failed: {'; '.join(registration.result.reasons)}")
+        return registration
 
     def estimate(self, moving: Any, fixed: Any, **inputs: Any) -> Deformation:
         return self.register(moving, fixed, **inputs).deformation
 
     def __call__(self, moving: Any, fixed: Any, **inputs: Any) -> MetaTensor:  # type: ignore[override]
-        result = self.register(moving, fixed, **inputs)
-        moved = self.moved(moving, Move.of(result.deformation), fixed, self.interpolation)  # type: ignore[arg-type]
-        moved.meta |= {name: collatable(result.metrics)[name] for name in ("verdict", "reasons")}
+        registration = self.register(moving, fixed, **inputs)
+        moved = self.moved(moving, Move.of(registration.deformation), fixed, self.interpolation)  # type: ignore[arg-type]
+        moved.meta |= {name: collatable(registration.result)[name] for name in ("verdict", "reasons")}
         return moved
 
 
@@ -115,6 +117,7 @@ class AffineInitialize(Deforming):
             raise InputError(f"max_rotation is from 0 to 180 degrees, not {max_rotation}")
         self.max_rotation, self.device = max_rotation, device
 
+    @library_call()
     def estimate(self, moving: Any, fixed: Any, **masks: Any) -> Deformation:
         """`masks` are `fixed_mask` and `moving_mask`."""
         moving, fixed = _pair(moving, fixed)
@@ -208,7 +211,7 @@ class RegisterPaird(AlignPaird):
         if (landmarks := self.optional(data, self.landmarks_key)) is not None:
             inputs["landmarks"] = landmarks
         name = self.keys[0]
-        result = self.transform.register(data[name], data[self.fixed_key], **inputs)
-        metrics = collatable(result.metrics)
+        registration = self.transform.register(data[name], data[self.fixed_key], **inputs)
+        metrics = collatable(registration.result)
         judged: dict[Hashable, Any] = {f"{name}_verdict": metrics["verdict"], f"{name}_metrics": metrics}
-        return self.aligned(data, result.deformation, self.transform.interpolation) | judged
+        return self.aligned(data, registration.deformation, self.transform.interpolation) | judged
