@@ -1,4 +1,19 @@
-"""Gauss-Newton steps on a coordinate network's output layer."""
+"""Gauss-Newton steps on a coordinate network's output layer.
+
+The displacement u(x) = W b(x) is linear in the (d, m) output weights W, where b(x) is the network's `basis`. The
+objective is
+
+    E(W) = loss(moved patches, fixed patches) + tr(W P W') / 2
+
+with the `penalty` matrix P. Let t_n be fixed patch n, centred and of unit length, and S_n its (d, samples) `slopes`:
+how it changes under a shift. Near a match the loss acts on that patch as w_n |moved_n - t_n|^2 / 2, for some `weight`
+w_n. With J_n the map's Jacobian at the patch's centre x_n, a step dW solves the normal equations
+
+    sum_n w_n J_n^-T S_n S_n' J_n^-1 dW b_n b_n' + dW P = -(sum_n J_n^-T S_n g_n b_n' + W P)
+
+where g_n is the loss's gradient by the moved patch. S_n S_n' is the patch's `sharpness`: high across a vessel, low along
+it. The slopes are the fixed scan's, so they are computed once a level.
+"""
 
 from itertools import combinations_with_replacement
 
@@ -10,16 +25,33 @@ from pareg.core.similarity import centred
 from pareg.networks.siren import Siren
 from pareg.pipelines.pairs.patch_fit import DIFFERENCE, PatchFit
 
-SENTINELS, NEAR_FOLDING, BRACE = 2048, 0.3, 0.01
-"""Points at which the Jacobian is watched, the determinant below which they are braced, and how firmly."""
+WATCHED_POINTS = 2048
+"""Where the Jacobian is watched: several to each of the shortest waves that the default network has."""
+NEAR_FOLDING = 0.3
+"""Tissue is not squeezed to less than this share of its volume, so a smaller determinant is on its way to a fold."""
+BRACE = 0.01
+"""The extra weight of the strain at such a point. It grows with the square of the times that the point was caught."""
+AFFINE_STIFFNESS = 0.1
+"""Of the constant and linear terms: just enough to hold them where the patches say nothing."""
+FIXED_INSIDE, MOVING_INSIDE = 0.8, 0.9
+"""The share of a patch that must lie inside each scan. The fixed one is sampled a rim wider, for its slopes."""
+PERFECT_MATCH = 1e-6
+"""The squared distance between unit patches below which float32 cannot tell the loss's weight from its gradient."""
+PERFECT_WEIGHT = 10.0
+"""The weight of such patches in all, if no other has one: that of the default loss at a correlation near 1."""
+LARGEST_STRETCH = 3.0
+"""A bound on the inverse Jacobian, so that a patch which is nearly folded cannot rule the step."""
+RIDGE = 1e-5
+"""Of the normal matrix's mean diagonal. It outweighs the rounding of float32 products, and keeps the matrix positive."""
+CACHED_PATCHES = 256
+"""So many patches' activations stay in a CPU's cache."""
 
 
 class GaussNewton:
     """Solves for all output weights at once, so that a level takes a few steps instead of hundreds.
 
-    The displacement is linear in these weights, and each patch says how far it is off and how sure it is in each
-    direction: across a vessel much, along it little. The penalty is the energy of the Jacobian and of its
-    derivatives up to `order`, which for a sine is a polynomial in its squared wavenumber over `wavenumber` squared.
+    The penalty is the energy of the Jacobian and of its derivatives up to `order`, which for a sine is a polynomial
+    in its squared wavenumber over `wavenumber` squared. The normal matrix is renewed every `refresh` steps.
     """
 
     def __init__(self, wavenumber: float = 8.0, order: float = 4, refresh: int = 4) -> None:
@@ -62,18 +94,19 @@ class GaussNewton:
 
     def _survey(self, fit: PatchFit, network: Siren) -> None:
         """The basis functions' gradients all over the image, and from these each function's stiffness."""
-        spread = 2 * torch.quasirandom.SobolEngine(fit.ndim).draw(SENTINELS).to(fit.device) - 1
+        spread = 2 * torch.quasirandom.SobolEngine(fit.ndim).draw(WATCHED_POINTS).to(fit.device) - 1
         probed = network.basis(spread[:, None] * fit.half_sides + fit.probes)
         self.gradients = (probed[:, 1:] - probed[:, :1]).div_(DIFFERENCE)
-        self.braces = torch.zeros(SENTINELS, device=fit.device)
-        squared_wavenumber = self.gradients[:512].square().sum((0, 1)) / probed[:512, 0].square().sum(0)
+        self.braces = torch.zeros(WATCHED_POINTS, device=fit.device)
+        some = slice(WATCHED_POINTS // 4)
+        squared_wavenumber = self.gradients[some].square().sum((0, 1)) / probed[some, 0].square().sum(0)
         self.stiffness = (1 + squared_wavenumber / self.wavenumber**2) ** self.order
         # Scaled so that the field's overall freedom does not depend on the number of sines.
         self.stiffness *= self.stiffness[1 + fit.ndim :].reciprocal().sum()
-        self.stiffness[: 1 + fit.ndim] = 0.1
+        self.stiffness[: 1 + fit.ndim] = AFFINE_STIFFNESS
 
     def _penalty(self, weight: float) -> Tensor:
-        """The penalty's matrix. Wherever the field has come close to folding, its strain now costs extra."""
+        """P. Wherever the field has come close to folding, its strain now costs extra."""
         strain = self.gradients @ self.output.T
         self.braces += torch.linalg.det(strain + torch.eye(len(self.output), device=strain.device)) < NEAR_FOLDING
         braced = self.braces.nonzero()[:, 0]
@@ -81,44 +114,45 @@ class GaussNewton:
         return (weight * torch.addmm(self.stiffness.diag(), gradients.T, gradients, alpha=BRACE)).double()
 
     def _factorise(self, curvature: Tensor) -> Tensor:
+        """The Cholesky factor of the normal matrix, from each patch's (d, d) w J^-T S S' J^-1."""
         ndim, size = self.output.shape
         normal = self.basis.new_zeros(ndim, size, ndim, size, dtype=torch.float64)
         for i, j in combinations_with_replacement(range(ndim), 2):
             normal[j, :, i] = (self.basis.T * curvature[:, i, j]) @ self.basis
         normal.diagonal(dim1=0, dim2=2).add_(self.penalty[..., None])
         normal = normal.view(ndim * size, -1)
-        # This outweighs the rounding of the float32 products, which keeps the matrix positive.
-        normal.diagonal().add_(1e-5 * normal.diagonal().mean())
+        normal.diagonal().add_(RIDGE * normal.diagonal().mean())
         return torch.linalg.cholesky_ex(normal).L
+
+    def _weights(self, shape: Tensor, gradient: Tensor, seen: Tensor) -> Tensor:
+        """w. Whatever the loss, its slope toward the target says how much it weighs a patch."""
+        missing = self.shape - (shape * self.shape).sum(-1, keepdim=True) * shape
+        distance = missing.square().sum(-1)
+        weight = (-(gradient * missing).sum(-1) / (distance + PERFECT_MATCH / 100)).clamp_min(0)
+        perfect = seen & (distance < PERFECT_MATCH)
+        return torch.where(perfect, weight.max().clamp_min(PERFECT_WEIGHT / len(weight)), weight)
 
     @torch.no_grad()
     def update(self, fit: PatchFit) -> Tensor:
-        # In pieces that stay in the cache.
-        pieces = [fit.move(part) for part in self.centres.split(len(self.centres) if self.centres.is_cuda else 256)]
+        size = len(self.centres) if self.centres.is_cuda else CACHED_PATCHES
+        pieces = [fit.move(part) for part in self.centres.split(size)]
         moved, jacobian = (torch.cat(parts) for parts in zip(*pieces, strict=True))
         warped, moving_share = fit.look(1, moved, jacobian @ self.offsets)
         with torch.enable_grad():
             loss = fit.loss(warped.requires_grad_(), self.target)
-            (pull,) = torch.autograd.grad(loss, warped)
+            (patch_gradient,) = torch.autograd.grad(loss, warped)
         shape, length = centred(warped)
-        shape = shape / length
-        seen = (moving_share > 0.9) & (self.fixed_share > 0.8)
-        pull *= length * seen[:, None]
-        # Whatever the loss, its pull toward the target says how much it weighs this patch.
-        match = (shape * self.shape).sum(-1, keepdim=True)
-        missing = self.shape - match * shape
-        distance = missing.square().sum(-1)
-        weight = (-(pull * missing).sum(-1) / (distance + 1e-8)).clamp_min(0)
-        # A perfect match has no pull to read its weight from.
-        weight = torch.where(seen & (distance < 1e-6), weight.max().clamp_min(10 / len(weight)), weight)
+        seen = (moving_share > MOVING_INSIDE) & (self.fixed_share > FIXED_INSIDE)
+        patch_gradient *= length * seen[:, None]
 
-        turn = torch.linalg.inv_ex(jacobian).inverse.nan_to_num(0, 0, 0).clamp(-3, 3)
-        force = (turn.mT @ (self.slopes @ pull[..., None]))[..., 0]
+        inverse = torch.linalg.inv_ex(jacobian).inverse.nan_to_num(0, 0, 0).clamp(-LARGEST_STRETCH, LARGEST_STRETCH)
+        shift_gradient = (inverse.mT @ (self.slopes @ patch_gradient[..., None]))[..., 0]
         if self.count % self.refresh == 0:
+            weight = self._weights(shape / length, patch_gradient, seen)
             self.penalty = self._penalty(fit.level.penalty)
-            self.factor = self._factorise(turn.mT @ self.sharpness @ turn * weight[:, None, None])
+            self.factor = self._factorise(inverse.mT @ self.sharpness @ inverse * weight[:, None, None])
         self.count += 1
-        gradient = (force.T @ self.basis).double() + self.output.double() @ self.penalty
+        gradient = (shift_gradient.T @ self.basis).double() + self.output.double() @ self.penalty
         half = torch.linalg.solve_triangular(self.factor, gradient.view(-1, 1), upper=False)
         self.output -= torch.linalg.solve_triangular(self.factor.mT, half, upper=True).view_as(self.output)
         return loss.detach()

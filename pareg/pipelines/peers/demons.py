@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 import SimpleITK as sitk
-import torch
 
 from pareg.core.deformation import Deformation
 from pareg.core.grid import homogeneous
 from pareg.core.image import Volume
 from pareg.core.resample import resample_volume
 from pareg.io.itk import field_to_deformation, to_itk
+from pareg.pipelines.peers.threads import itk_threads
 
 
 def _image(volume: Volume) -> sitk.Image:
-    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(torch.get_num_threads())
     return to_itk(volume.values.cpu().numpy(), volume.grid)
 
 
+@itk_threads(sitk.ProcessObject)
 def rigid_pose(fixed: Volume, moving: Volume, step: float) -> np.ndarray:
     """From the centres of mass, by gradient descent on the correlation; `step` is a working voxel's size."""
     ndim = fixed.grid.ndim
@@ -37,6 +37,7 @@ def rigid_pose(fixed: Volume, moving: Volume, step: float) -> np.ndarray:
     return homogeneous(np.reshape(pose.GetMatrix(), (ndim, ndim)), np.array(pose.TransformPoint([0.0] * ndim)))
 
 
+@itk_threads(sitk.ProcessObject)
 def register(
     levels: Sequence[tuple[Volume, Volume]], iterations: Sequence[int], smoothing: float, start: Deformation
 ) -> Deformation:

@@ -8,7 +8,6 @@ from typing import Any
 
 import itk
 import numpy as np
-import torch
 
 from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
@@ -16,6 +15,7 @@ from pareg.core.grid import Grid
 from pareg.core.image import Volume
 from pareg.io.displacement import elastix_geometry
 from pareg.io.formats import reading
+from pareg.pipelines.peers.threads import itk_threads
 
 ParameterMap = dict[str, Sequence[Any]]
 
@@ -84,8 +84,8 @@ def read_parameters(files: Sequence[Path]) -> list[ParameterMap]:
 
 def _parameter_object(maps: Sequence[ParameterMap]) -> Any:
     parameters = itk.ParameterObject.New()
-    for own in maps:
-        parameters.AddParameterMap({key: [str(value) for value in values] for key, values in own.items()})
+    for stage in maps:
+        parameters.AddParameterMap({key: [str(value) for value in values] for key, values in stage.items()})
     return parameters
 
 
@@ -93,11 +93,10 @@ def register(fixed: Volume, moving: Volume, mask: Volume, maps: Sequence[Paramet
     """Run the stages in `maps`, sampling in the fixed `mask`, and tabulate the result at `nodes`."""
     if not mask.values.any():
         return Deformation.identity(fixed.grid)
-    itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(torch.get_num_threads())
     images = [_image(volume.values.cpu().numpy(), volume.grid) for volume in (fixed, moving)]
-    with tempfile.TemporaryDirectory() as folder:  # both programs drop files
+    with itk_threads(itk.MultiThreaderBase), tempfile.TemporaryDirectory() as folder:  # both programs drop files
         elastix = itk.ElastixRegistrationMethod.New(*images)
-        elastix.SetParameterObject(_parameter_object([{**own, "WriteResultImage": ["false"]} for own in maps]))
+        elastix.SetParameterObject(_parameter_object([{**stage, "WriteResultImage": ["false"]} for stage in maps]))
         elastix.SetFixedMask(_image(mask.values.cpu().numpy().astype(np.uint8), mask.grid))
         elastix.SetOutputDirectory(folder)
         elastix.SetLogToFile(True)
