@@ -44,6 +44,6 @@ if __name__ == "__main__":
         stacks = write_movies(Path(scratch), 100 if arguments.role == "frames" else 16)
         configs = RECIPES["unet" if arguments.role == "frames" else "unet-paper"][arguments.role]
         fixed = {"stacks": stacks, "lines": "columns", "model": None, "track": False, "output_dir": scratch}
-        losses, _ = run_training(configs, **fixed, **SCHEDULES[arguments.role])
+        losses = run_training(configs, **fixed, **SCHEDULES[arguments.role]).checkpoints.losses
         print("validation loss by epoch:", np.round(losses, 5))
         shutil.copy(Path(scratch) / "model.pt", arguments.model)

@@ -1,39 +1,37 @@
-"""What MONAI leaves unchecked in a running bundle: mistyped overrides, and errors buried in tracebacks."""
+"""`python -m monai.bundle run` as a command: its keys are checked, and bad input ends it with one line.
+
+A config cannot refer to its own keys, so `check` reads the command line once more. In a program, `Workflow` does
+the same check, and errors are raised as usual.
+"""
 
 import inspect
+import json
 import re
 import sys
-from types import TracebackType
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
-from monai.bundle import ConfigWorkflow
+import fire
+import monai.bundle
+from monai.bundle import ConfigWorkflow, update_kwargs
+from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
+from pareg.bundles import ROOT
+from pareg.bundles.keys import ENTRY_POINTS, check_keys, read_config, typed
 from pareg.core.errors import InputError
 
-ENTRY_POINTS = {"_meta_", "imports", "initialize", "run", "finalize", "bundle_root", "dataset_dir"}
-SECTIONS = ("train", "validate")
-WORDS = {"true": True, "false": False, "null": None}
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+BAD_INPUT, FAILED = 2, 3
+"""The exit statuses of the `pareg` command."""
+MONAI_FLAGS = {"workflow_name", *inspect.signature(ConfigWorkflow).parameters} - {"override"}
 
 
-def _running_workflow() -> Any:
-    """A config cannot refer to its own workflow, and plain `monai.bundle run` takes no other, so ask the call stack."""
-    frame = inspect.currentframe()
-    while frame is not None and not isinstance(frame.f_locals.get("self"), ConfigWorkflow):
-        frame = frame.f_back
-    if frame is None:
-        raise RuntimeError("check() belongs in the initialize section of a bundle's config")
-    return frame.f_locals["self"]
-
-
-def _typed(value: Any) -> Any:
-    """`--amp false` and YAML's `1e-3` both arrive as text."""
-    if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?e-\d+", value):
-        return float(value)
-    return WORDS.get(value, value) if isinstance(value, str) else value
+def is_command() -> bool:
+    """Whether this process is `python -m monai.bundle run`."""
+    return sys.argv[1:2] == ["run"] and bool(re.search(r"(^|monai[./\\])bundle([/\\]__main__\.py)?$", sys.argv[0]))
 
 
 def root_cause(error: BaseException) -> BaseException:
@@ -43,39 +41,73 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    cause = root_cause(error)
-    bad_input = isinstance(cause, InputError) or (isinstance(cause, TypeError) and "keyword argument" in str(cause))
-    if not bad_input:
-        sys.__excepthook__(kind, error, trace)
-    print(f"pareg: {cause}", file=sys.stderr)
-    sys.exit(2 if bad_input else 1)
+def refusing(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """In the command, bad input to `function` gives one line, which MONAI would bury under a hundred."""
+
+    @wraps(function)
+    def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            if not (is_command() and isinstance(cause := root_cause(error), InputError)):
+                raise
+            print(f"pareg: {cause}", file=sys.stderr)
+            raise SystemExit(BAD_INPUT) from None
+
+    return guarded
 
 
+def _check(flags: dict[str, Any]) -> None:
+    overrides = {key: value for key, value in flags.items() if key not in MONAI_FLAGS}
+    starts = [*ENTRY_POINTS, *(flags[name] for name in ("init_id", "run_id", "final_id") if flags.get(name))]
+    if flags.get("tracking"):
+        starts += DEFAULT_MLFLOW_SETTINGS["configs"]
+    check_keys(read_config(flags["config_file"], overrides), overrides, starts)
+
+
+@refusing
 def check() -> None:
-    """Refuse keys that nothing in the config refers to."""
-    workflow = _running_workflow()
-    if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
-        sys.excepthook = _report
-    parser = workflow.parser
-    parser.config = config = _typed(parser.config)
-    used = set(re.findall(r"[@%](\w+(?:::\w+)?)", str(config).replace("#", "::")))
-    used |= {name.partition("::")[0] for name in used} | ENTRY_POINTS | {workflow.run_id}
-    keys = [*config, *(f"{section}::{key}" for section in SECTIONS for key in config.get(section, ()))]
-    if unknown := [key for key in keys if key not in used]:
-        known = ", ".join(key for key in config if key in used - ENTRY_POINTS)
-        raise InputError(f"this config has no key {unknown[0]!r}; it has {known}")
-    parser.parse(reset=True)
+    """Refuse the command's keys that would have no effect."""
+
+    def checked(*positional: Any, args_file: str | None = None, **flags: Any) -> None:
+        named = dict(zip(inspect.signature(monai.bundle.run).parameters, positional, strict=False))
+        _check(update_kwargs(args_file, **named, **flags))
+
+    if is_command():
+        fire.Fire(checked, sys.argv[2:])
 
 
-def require(*keys: str) -> None:
+@refusing
+def require(**values: Any) -> None:
     """Refuse to run while one of these keys has no value."""
-    if missing := [key for key in keys if _running_workflow().parser.config[key] is None]:
+    if missing := [key for key, value in values.items() if not typed(value)]:
         raise InputError(f"give --{missing[0]}")
 
 
-def parameters() -> dict[str, Any]:
-    """The running config as written and overridden, without what only says where and how it runs."""
-    config = _running_workflow().parser.config
-    left_out = ENTRY_POINTS | {"output_dir", "overwrite", "track", "device", "checkpoints", "parameters", *SECTIONS}
-    return {key: value for key, value in config.items() if key not in left_out}
+@refusing
+def run(engine: Any) -> None:
+    engine.run()
+
+
+def bundle_root(name: str) -> str:
+    """The folder of the running copy of the packaged bundle `name`.
+
+    MONAI does not set `bundle_root`, but a run puts the folder second on the import path, for a bundle's scripts.
+    """
+    metadata = Path(*sys.path[1:2], "configs", "metadata.json")
+    if metadata.is_file():
+        found = json.loads(metadata.read_text("utf-8"))
+        another = found.get("name") in {folder.name for folder in ROOT.iterdir()} - {name}
+        if "pareg" in found.get("required_packages_version", ()) and not another:
+            return str(metadata.absolute().parents[1])
+    return str(ROOT / name)
+
+
+class Workflow(ConfigWorkflow):
+    """MONAI's workflow for use in a program, with the command's check of keys."""
+
+    def __init__(self, config_file: str | Sequence[str], **flags: Any) -> None:
+        _check({"config_file": config_file, **typed(flags)})
+        super().__init__(config_file, **typed(flags))
+        if "bundle_root" in self.parser and "bundle_root" not in flags and self.config_root_path.name == "configs":
+            self.parser["bundle_root"] = self.config_root_path.absolute().parent

@@ -1,9 +1,10 @@
-"""Datasets, losses and Ignite handlers for the bundles."""
+"""Datasets, losses, Ignite engines, metrics and handlers for the bundles."""
 
 from pareg.training.datasets import FramePairs, PreparedMovies
 from pareg.training.engines import FitTrainer, JobEvaluator
-from pareg.training.handlers import Checkpoints, MlflowLogger, Progress
+from pareg.training.handlers import Checkpoints, MlflowLogger
 from pareg.training.step import RegistrationLoss, Warping
+from pareg.training.trainer import RegistrationTrainer, RegistrationValidator
 
 __all__ = [
     "Checkpoints",
@@ -12,7 +13,8 @@ __all__ = [
     "JobEvaluator",
     "MlflowLogger",
     "PreparedMovies",
-    "Progress",
     "RegistrationLoss",
+    "RegistrationTrainer",
+    "RegistrationValidator",
     "Warping",
 ]

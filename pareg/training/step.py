@@ -1,12 +1,19 @@
 """The unsupervised step, as the inferer and the loss function of MONAI's `SupervisedTrainer`."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pareg.core.fields import Field
 from pareg.core.sampling import warp
+from pareg.networks.adapters import ImageLoss
+
+
+def adapted_loss(loss: Any) -> Any:
+    """MONAI's losses inside the adapter that they need; any other as it is."""
+    return ImageLoss(loss) if type(loss).__module__.startswith("monai.losses") else loss
 
 
 class Warping:
@@ -35,7 +42,7 @@ class RegistrationLoss(nn.Module):
 
     def __init__(self, similarity: nn.Module, penalty: nn.Module, weight: float) -> None:
         super().__init__()
-        self.similarity, self.penalty, self.weight = similarity, penalty, weight
+        self.similarity, self.penalty, self.weight = adapted_loss(similarity), penalty, float(weight)
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
         with torch.autocast(pred.device.type, enabled=False):

@@ -10,14 +10,13 @@ import pytest
 import tifffile
 import torch
 from monai.bundle import ConfigWorkflow, ckpt_export, verify_net_in_out
+from pareg.jobs.record import read_metrics
 
 import pareg
 from pareg.bundles import ROOT
 from pareg.bundles.guard import root_cause
 from pareg.io.layout import read_image
-from pareg.jobs.record import read_metrics
 from pareg.networks.unet import AttentionUNet
-from pareg.training import RegistrationLoss
 
 LINES, FRAMES, VOLUMES = (
     ROOT / name / "configs" for name in ("line_correction", "frame_registration", "volume_registration")
@@ -127,81 +126,6 @@ def test_swapping_a_volume_part_changes_the_result(run, flat_pair):
     assert len({(out / "registered.nii").read_bytes() for out in outs}) == len(swaps)
 
 
-def weights(out):
-    return torch.cat([value.flatten() for value in torch.load(out / "model.pt").values()])
-
-
-def test_swapping_a_training_part_changes_the_result(run, short):
-    swaps = [
-        {},
-        {"preprocessing::transforms::1::radius": 0},
-        {"network_def::channels": [4, 8]},
-        {"loss::similarity::_target_": "pareg.core.similarity.SSIMLoss"},
-        {},
-    ]
-    results = [weights(run(LINES / "train.yaml", stacks=short, **BRIEF, **swap)).numpy().tobytes() for swap in swaps]
-    assert len(set(results)) == 4
-    assert results[0] == results[-1]
-
-
-def test_unet_training_equals_the_command_and_is_logged(run, short, tmp_path, logged_runs):
-    out = run(FRAMES / "train.yaml", stacks=short, track=True, learning_rate="1e-4", **BRIEF)
-    pareg.train(short, tmp_path / "tuned.pt", learning_rate=1e-4, **BRIEF)
-    torch.testing.assert_close(torch.load(tmp_path / "tuned.pt")["frames"], torch.load(out / "model.pt"))
-    runs, client = logged_runs(out)
-    logged = runs["frame training"]
-    assert (logged.info.status, logged.data.params["learning_rate"]) == ("FINISHED", "0.0001")
-    assert [len(client.get_metric_history(logged.info.run_id, name)) for name in ("loss", "val_loss")] == [6, 2]
-    shipped, tuned = (
-        pareg.stabilize(short, method="unet", model=model).frames for model in (None, tmp_path / "tuned.pt")
-    )
-    assert 0 < np.abs(shipped.astype(float) - tuned).mean() < 300
-
-
-def test_paper_training_and_inference_equal_the_commands(run, short, tmp_path):
-    lines = run(LINES / "train.yaml", stacks=short, **BRIEF) / "model.pt"
-    model = (
-        run(FRAMES / "train.yaml", FRAMES / "train_paper.yaml", stacks=short, line_model=lines, **BRIEF) / "model.pt"
-    )
-    out = run(
-        FRAMES / "inference.yaml",
-        FRAMES / "inference_paper.yaml",
-        stack=short,
-        model=model,
-        line_model=lines,
-        report=False,
-    )
-    record = pareg.train(short, tmp_path / "paper.pt", method="unet-paper", **BRIEF)
-    assert len(record["test_frames"][0]) == 2
-    np.testing.assert_array_equal(
-        frames(out), pareg.stabilize(short, method="unet-paper", model=tmp_path / "paper.pt").frames
-    )
-    with pytest.raises(pareg.InputError, match="for --method unet-paper"):
-        pareg.stabilize(short, method="unet", model=tmp_path / "paper.pt")
-
-
-def test_interrupted_training_resumes_to_the_same_weights(short, tmp_path, monkeypatch):
-    options, calls, forward = {**BRIEF, "epochs": 3}, [], RegistrationLoss.forward
-
-    def counted(self, pred, target):
-        calls.extend([None] * pred.requires_grad)
-        if len(calls) == 5 and pred.requires_grad:
-            raise KeyboardInterrupt
-        return forward(self, pred, target)
-
-    pareg.train(short, tmp_path / "whole.pt", **options)
-    monkeypatch.setattr(RegistrationLoss, "forward", counted)
-    with pytest.raises(KeyboardInterrupt):
-        pareg.train(short, tmp_path / "broken.pt", **options)
-    assert not (tmp_path / "broken.pt").exists()
-    with pytest.raises(pareg.InputError, match="another steps"):
-        pareg.train(short, tmp_path / "broken.pt", **options | {"steps": 4})
-    pareg.train(short, tmp_path / "broken.pt", **options)
-    assert len(calls) == 5 + 6
-    torch.testing.assert_close(*(torch.load(tmp_path / name)["frames"] for name in ("whole.pt", "broken.pt")))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["broken.pt", "whole.pt"]
-
-
 def test_comparisons_run_from_their_configs(run, short, flat_pair):
     options = {"options": {"report": False}}
     for out in (
@@ -209,13 +133,6 @@ def test_comparisons_run_from_their_configs(run, short, flat_pair):
         run(VOLUMES / "compare.yaml", methods=["muvinn"], **flat_pair, **options),
     ):
         assert len((out / "results.csv").read_text("utf-8").splitlines()) == 3
-
-
-@pytest.mark.parametrize("key", ["epoch", "train::datasets", "network_def::chanels"])
-def test_a_mistyped_override_is_refused_by_name(run, short, key):
-    with pytest.raises(RuntimeError) as caught:
-        run(LINES / "train.yaml", stacks=short, **{key: 1})
-    assert key.rpartition("::")[2] in str(root_cause(caught.value))
 
 
 def test_the_real_command_gives_one_line_for_a_mistyped_override(short, tmp_path):

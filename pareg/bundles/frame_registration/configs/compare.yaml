@@ -25,5 +25,5 @@ comparison:
 initialize:
   - $guard.check()
 run:
-  - $guard.require("stack")
+  - $guard.require(stack=@stack)
   - $parts.summarise([@comparison(**@options)], "compare", @output_dir)

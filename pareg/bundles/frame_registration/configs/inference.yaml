@@ -31,8 +31,6 @@ network_def:
   fast: true
 inferer:
   _target_: pareg.pipelines.sequences.learned.SplineInferer
-  knot_spacing: 24  # in the pixels that the network sees, which are twice a frame's
-  shrinks: [4, 2, 2, 1]
 solver:
   _target_: pareg.bundles.parts.method
   kind: sequences
@@ -50,11 +48,11 @@ evaluator:
   _target_: pareg.training.JobEvaluator
   job: $pareg.stabilize
   dataset: "@dataset"
-  options: $dict(method=@solver, lines=@lines, device=@device, seed=@seed, report=@report, track=@track, overwrite=@overwrite, **@options)
+  options: $dict(method=@solver, lines=@lines, device=@device, seed=@seed, report=parts.flag(@report), track=parts.flag(@track), overwrite=parts.flag(@overwrite), **@options)
 
 initialize:
   - $guard.check()
 run:
-  - $guard.require("stack")
+  - $guard.require(stack=@stack)
   - $@evaluator.run()
   - $parts.summarise(@evaluator.results, "stabilize", @output_dir)

@@ -7,15 +7,12 @@ settings: {model: "@model", line_model: "@line_model"}
 preprocessing:
   _target_: Compose
   transforms:
-    - _target_: pareg.transforms.PercentileNormalize
-      lower: 1
-      upper: 99
+    - _target_: pareg.transforms.PercentileNormalize  # clips to the percentiles `lower` and `upper`
     - _target_: pareg.transforms.MedianFilter
-      radius: 1
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
   channels: [16, 32, 32, 32]
 inferer:
   _target_: pareg.pipelines.sequences.learned.DenseInferer
 solver::parts_for: unet-paper
-run::0: $guard.require("stack", "model")
+run::0: $guard.require(stack=@stack, model=@model)

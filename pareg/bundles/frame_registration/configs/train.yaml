@@ -1,11 +1,8 @@
 # Fine-tune `unet` on unlabelled movies. With train_paper.yaml on top, train `unet-paper` instead.
 imports:
-  - $import torch
-  - $import pareg
-  - $from pareg.bundles import ROOT
   - $import pareg.bundles.guard as guard
   - $import pareg.bundles.parts as parts
-bundle_root: $str(ROOT / "frame_registration")
+bundle_root: $guard.bundle_root("frame_registration")
 dataset_dir: .
 stacks: null  # a movie, or a list of movies
 lines: auto
@@ -16,7 +13,7 @@ track: true
 seed: 0
 device: auto
 amp: true  # on CUDA
-model: $@bundle_root + "/models/model.pt"  # weights to start from, or null
+model: auto  # weights to start from, or null; auto is models/model.pt if it fits network_def
 epochs: 20
 steps: 50  # per epoch
 batch_size: 4
@@ -34,8 +31,6 @@ network_def:
   fast: true
 inferer:
   _target_: pareg.pipelines.sequences.learned.SplineInferer
-  knot_spacing: 24  # in the pixels that the network sees, which are twice a frame's
-  shrinks: [4, 2, 2, 1]
 loss:
   _target_: pareg.training.RegistrationLoss
   similarity:
@@ -45,99 +40,60 @@ loss:
   weight: 10  # lambda
 pairing: any
 line_method: spline
+
 movies:
-  _target_: pareg.training.PreparedMovies
-  stacks: $parts.located(@dataset_dir, @stacks or [])
+  _target_: pareg.bundles.parts.prepared_movies
+  stacks: "@stacks"
+  dataset_dir: "@dataset_dir"
   preprocessing: "@preprocessing"
   pairing: "@pairing"
-  lines: "@lines"
   line_method: "@line_method"
+  lines: "@lines"
   layout: "@layout"
   device: "@device"
   seed: "@seed"
-
-place:
-  _target_: pareg.core.runtime.choose_device
-  name: "@device"
-parameters: $guard.parameters()
-network: $parts.with_weights(@network_def, @model, "frames").to(@place)
-optimizer:
-  _target_: torch.optim.Adam
-  params: $@network.parameters()
-  lr: "@learning_rate"
+network: $parts.with_weights(@network_def, @model, "frames", @bundle_root).to(parts.device(@device))
+optimizer: {_target_: torch.optim.Adam, params: $@network.parameters(), lr: $float(@learning_rate)}
 scheduler:
   _target_: torch.optim.lr_scheduler.CosineAnnealingLR
   optimizer: "@optimizer"
-  T_max: "@epochs"
-  eta_min: $@learning_rate * @last_rate_share
-checkpoints:
-  _target_: pareg.training.Checkpoints
-  folder: "@output_dir"
-  network: "@network"
-  state: {optimizer: "@optimizer", scheduler: "@scheduler"}
-  evaluator: "@validate::evaluator"
-  settings: "@parameters"
-  seed: "@seed"
-  overwrite: "@overwrite"
+  T_max: "@train::trainer::max_epochs"
+  eta_min: $@optimizer.defaults["lr"] * float(@last_rate_share)
 
 train:
-  dataset:
-    _target_: pareg.training.FramePairs
-    movies: "@movies"
-    length: $@steps * @batch_size
-    crop: "@crop"
-  inferer:
-    _target_: pareg.training.Warping
-    inferer: "@inferer"
+  dataset: {_target_: pareg.training.FramePairs, movies: "@movies", split: training, length: $@steps * @batch_size, crop: $parts.typed(@crop)}
+  inferer: {_target_: pareg.training.Warping, inferer: "@inferer"}
   handlers:
-    - _target_: ValidationHandler
-      validator: "@validate::evaluator"
-      interval: $1  # the checkpoints need a loss for every epoch
-    - _target_: LrScheduleHandler
-      lr_scheduler: "@scheduler"
-      print_lr: false
-    - _target_: pareg.training.Progress
-    - _target_: pareg.training.MlflowLogger
-      _disabled_: $not @track
-      folder: "@output_dir"
-      name: frame training
-      parameters: "@parameters"
-      evaluator: "@validate::evaluator"
-  trainer:
-    _target_: SupervisedTrainer
-    device: "@place"
+    - {_target_: ignite.handlers.ProgressBar, disable: null}  # on a terminal
+    - {_target_: pareg.training.MlflowLogger, _disabled_: $not parts.flag(@track), folder: "@output_dir", name: frame training}
+  trainer:  # MONAI's SupervisedTrainer, with what both training configs share: validation, schedule and checkpoints
+    _target_: pareg.training.RegistrationTrainer
+    device: $parts.device(@device)
     max_epochs: "@epochs"
-    train_data_loader: $torch.utils.data.DataLoader(@train::dataset, @batch_size)
+    dataset: "@train::dataset"
+    batch_size: "@batch_size"
     network: "@network"
-    optimizer: "@optimizer"
-    loss_function: "@loss"
     inferer: "@train::inferer"
-    train_handlers: $@train::handlers + [@train::dataset, @checkpoints]
-    amp: $@amp and @place.type == "cuda"
-    decollate: false
-
+    loss_function: "@loss"
+    optimizer: "@optimizer"
+    scheduler: "@scheduler"
+    validator: "@validate::evaluator"
+    train_handlers: "@train::handlers"
+    folder: "@output_dir"
+    overwrite: $parts.flag(@overwrite)
+    amp: $parts.flag(@amp)
 validate:
-  dataset:
-    _target_: pareg.training.FramePairs
-    movies: "@movies"
-  key_metric:
-    val_loss:
-      _target_: ignite.metrics.Loss
-      loss_fn: "@loss"
-      output_transform: "$lambda output: (output['pred'], output['label'])"
+  dataset: {_target_: pareg.training.FramePairs, movies: "@movies", split: validation}
+  handlers:
+    - {_target_: StatsHandler, iteration_log: false}
   evaluator:
-    _target_: SupervisedEvaluator
-    device: "@place"
-    val_data_loader: $torch.utils.data.DataLoader(@validate::dataset)
+    _target_: pareg.training.RegistrationValidator
+    device: $parts.device(@device)
+    dataset: "@validate::dataset"
     network: "@network"
     inferer: $@train::inferer
-    key_val_metric: "@validate::key_metric"
-    metric_cmp_fn: "$lambda new, best: new < best"
-    decollate: false
+    loss_function: "@loss"
+    val_handlers: "@validate::handlers"
 
-initialize:
-  - $guard.check()
-  - $torch.manual_seed(@seed)
-run:
-  - $guard.require("stacks")
-  - $@train::trainer.run()
+initialize: [$guard.check(), $torch.manual_seed(@seed)]
+run: [$guard.require(stacks=@stacks), "$guard.run(@train::trainer)"]

@@ -11,11 +11,8 @@ last_rate_share: 1
 preprocessing:
   _target_: Compose
   transforms:
-    - _target_: pareg.transforms.PercentileNormalize
-      lower: 1
-      upper: 99
+    - _target_: pareg.transforms.PercentileNormalize  # clips to the percentiles `lower` and `upper`
     - _target_: pareg.transforms.MedianFilter
-      radius: 1
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
   channels: [16, 32, 32, 32]
@@ -25,11 +22,13 @@ loss:
   _target_: pareg.training.RegistrationLoss
   similarity:
     _target_: pareg.core.similarity.ParzenMutualInformationLoss
-    sigma: 0.6
   penalty:
     _target_: pareg.core.similarity.SecondDerivativePenalty
   weight: 10  # lambda
 pairing: two-stage
+start:  # the affine alignment that comes before the network
+  _target_: pareg.pipelines.sequences.affine.AffineStart
+movies::start: "@start"
 line_method:
   _target_: pareg.pipelines.sequences.methods.unet_paper.Method
-  line_model: "@line_model"
+  line_model: $parts.typed(@line_model)

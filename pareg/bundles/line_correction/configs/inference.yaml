@@ -24,11 +24,8 @@ options: {}  # further keywords of pareg.stabilize, such as spacing
 preprocessing:
   _target_: Compose
   transforms:
-    - _target_: pareg.transforms.PercentileNormalize
-      lower: 1
-      upper: 99
+    - _target_: pareg.transforms.PercentileNormalize  # clips to the percentiles `lower` and `upper`
     - _target_: pareg.transforms.MedianFilter
-      radius: 1
       by_direction: true  # a plain median would swap the offsets of forward and return lines
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
@@ -53,11 +50,11 @@ evaluator:
   _target_: pareg.training.JobEvaluator
   job: $pareg.stabilize
   dataset: "@dataset"
-  options: $dict(method=@solver, lines=@lines, lines_only=True, device=@device, seed=@seed, report=@report, track=@track, overwrite=@overwrite, **@options)
+  options: $dict(method=@solver, lines=@lines, lines_only=True, device=@device, seed=@seed, report=parts.flag(@report), track=parts.flag(@track), overwrite=parts.flag(@overwrite), **@options)
 
 initialize:
   - $guard.check()
 run:
-  - $guard.require("stack")
+  - $guard.require(stack=@stack)
   - $@evaluator.run()
   - $parts.summarise(@evaluator.results, "stabilize", @output_dir)

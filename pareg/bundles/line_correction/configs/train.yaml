@@ -1,11 +1,8 @@
 # Train the line network of Hong 2024 (Section 3.2.1) on unlabelled movies.
 imports:
-  - $import torch
-  - $import pareg
-  - $from pareg.bundles import ROOT
   - $import pareg.bundles.guard as guard
   - $import pareg.bundles.parts as parts
-bundle_root: $str(ROOT / "line_correction")
+bundle_root: $guard.bundle_root("line_correction")
 dataset_dir: .
 stacks: null  # a movie, or a list of movies
 lines: auto
@@ -27,11 +24,8 @@ last_rate_share: 1
 preprocessing:
   _target_: Compose
   transforms:
-    - _target_: pareg.transforms.PercentileNormalize
-      lower: 1
-      upper: 99
+    - _target_: pareg.transforms.PercentileNormalize  # clips to the percentiles `lower` and `upper`
     - _target_: pareg.transforms.MedianFilter
-      radius: 1
       by_direction: true  # a plain median would swap the offsets of forward and return lines
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
@@ -46,98 +40,59 @@ loss:
   penalty:
     _target_: pareg.core.similarity.SecondDerivativePenalty
   weight: 0.01  # lambda
+
 movies:
-  _target_: pareg.training.PreparedMovies
-  stacks: $parts.located(@dataset_dir, @stacks or [])
+  _target_: pareg.bundles.parts.prepared_movies
+  stacks: "@stacks"
+  dataset_dir: "@dataset_dir"
   preprocessing: "@preprocessing"
   pairing: lines
   lines: "@lines"
   layout: "@layout"
   device: "@device"
   seed: "@seed"
-
-place:
-  _target_: pareg.core.runtime.choose_device
-  name: "@device"
-parameters: $guard.parameters()
-network: $parts.with_weights(@network_def, @model, "lines").to(@place)
-optimizer:
-  _target_: torch.optim.Adam
-  params: $@network.parameters()
-  lr: "@learning_rate"
+network: $parts.with_weights(@network_def, @model, "lines", @bundle_root).to(parts.device(@device))
+optimizer: {_target_: torch.optim.Adam, params: $@network.parameters(), lr: $float(@learning_rate)}
 scheduler:
   _target_: torch.optim.lr_scheduler.CosineAnnealingLR
   optimizer: "@optimizer"
-  T_max: "@epochs"
-  eta_min: $@learning_rate * @last_rate_share
-checkpoints:
-  _target_: pareg.training.Checkpoints
-  folder: "@output_dir"
-  network: "@network"
-  state: {optimizer: "@optimizer", scheduler: "@scheduler"}
-  evaluator: "@validate::evaluator"
-  settings: "@parameters"
-  seed: "@seed"
-  overwrite: "@overwrite"
+  T_max: "@train::trainer::max_epochs"
+  eta_min: $@optimizer.defaults["lr"] * float(@last_rate_share)
 
 train:
-  dataset:
-    _target_: pareg.training.FramePairs
-    movies: "@movies"
-    length: $@steps * @batch_size
-    crop: "@crop"
-  inferer:
-    _target_: pareg.training.Warping
-    inferer: "@inferer"
+  dataset: {_target_: pareg.training.FramePairs, movies: "@movies", split: training, length: $@steps * @batch_size, crop: $parts.typed(@crop)}
+  inferer: {_target_: pareg.training.Warping, inferer: "@inferer"}
   handlers:
-    - _target_: ValidationHandler
-      validator: "@validate::evaluator"
-      interval: $1  # the checkpoints need a loss for every epoch
-    - _target_: LrScheduleHandler
-      lr_scheduler: "@scheduler"
-      print_lr: false
-    - _target_: pareg.training.Progress
-    - _target_: pareg.training.MlflowLogger
-      _disabled_: $not @track
-      folder: "@output_dir"
-      name: line training
-      parameters: "@parameters"
-      evaluator: "@validate::evaluator"
-  trainer:
-    _target_: SupervisedTrainer
-    device: "@place"
+    - {_target_: ignite.handlers.ProgressBar, disable: null}  # on a terminal
+    - {_target_: pareg.training.MlflowLogger, _disabled_: $not parts.flag(@track), folder: "@output_dir", name: line training}
+  trainer:  # MONAI's SupervisedTrainer, with what both training configs share: validation, schedule and checkpoints
+    _target_: pareg.training.RegistrationTrainer
+    device: $parts.device(@device)
     max_epochs: "@epochs"
-    train_data_loader: $torch.utils.data.DataLoader(@train::dataset, @batch_size)
+    dataset: "@train::dataset"
+    batch_size: "@batch_size"
     network: "@network"
-    optimizer: "@optimizer"
-    loss_function: "@loss"
     inferer: "@train::inferer"
-    train_handlers: $@train::handlers + [@train::dataset, @checkpoints]
-    amp: $@amp and @place.type == "cuda"
-    decollate: false
-
+    loss_function: "@loss"
+    optimizer: "@optimizer"
+    scheduler: "@scheduler"
+    validator: "@validate::evaluator"
+    train_handlers: "@train::handlers"
+    folder: "@output_dir"
+    overwrite: $parts.flag(@overwrite)
+    amp: $parts.flag(@amp)
 validate:
-  dataset:
-    _target_: pareg.training.FramePairs
-    movies: "@movies"
-  key_metric:
-    val_loss:
-      _target_: ignite.metrics.Loss
-      loss_fn: "@loss"
-      output_transform: "$lambda output: (output['pred'], output['label'])"
+  dataset: {_target_: pareg.training.FramePairs, movies: "@movies", split: validation}
+  handlers:
+    - {_target_: StatsHandler, iteration_log: false}
   evaluator:
-    _target_: SupervisedEvaluator
-    device: "@place"
-    val_data_loader: $torch.utils.data.DataLoader(@validate::dataset)
+    _target_: pareg.training.RegistrationValidator
+    device: $parts.device(@device)
+    dataset: "@validate::dataset"
     network: "@network"
     inferer: $@train::inferer
-    key_val_metric: "@validate::key_metric"
-    metric_cmp_fn: "$lambda new, best: new < best"
-    decollate: false
+    loss_function: "@loss"
+    val_handlers: "@validate::handlers"
 
-initialize:
-  - $guard.check()
-  - $torch.manual_seed(@seed)
-run:
-  - $guard.require("stacks")
-  - $@train::trainer.run()
+initialize: [$guard.check(), $torch.manual_seed(@seed)]
+run: [$guard.require(stacks=@stacks), "$guard.run(@train::trainer)"]

@@ -26,5 +26,5 @@ comparison:
 initialize:
   - $guard.check()
 run:
-  - $guard.require("fixed", "moving")
+  - $guard.require(fixed=@fixed, moving=@moving)
   - $parts.summarise([@comparison(**@options)], "compare", @output_dir)

@@ -85,7 +85,7 @@ schedule:
 inferer:  # the Ignite trainer that fits the network to each pair
   _target_: pareg.training.FitTrainer
   handlers:
-    - _target_: pareg.training.Progress
+    - {_target_: ignite.handlers.ProgressBar, disable: null}
 solver:
   _target_: pareg.bundles.parts.method
   kind: pairs
@@ -108,11 +108,11 @@ evaluator:
   _target_: pareg.training.JobEvaluator
   job: $pareg.register
   dataset: "@dataset"
-  options: $dict(method=@solver, device=@device, seed=@seed, report=@report, track=@track, overwrite=@overwrite, **@options)
+  options: $dict(method=@solver, device=@device, seed=@seed, report=parts.flag(@report), track=parts.flag(@track), overwrite=parts.flag(@overwrite), **@options)
 
 initialize:
   - $guard.check()
 run:
-  - $guard.require("fixed", "moving")
+  - $guard.require(fixed=@fixed, moving=@moving)
   - $@evaluator.run()
   - $parts.summarise(@evaluator.results, "register", @output_dir)
