@@ -11,8 +11,8 @@ w_n. With J_n the map's Jacobian at the patch's centre x_n, a step dW solves the
 
     sum_n w_n J_n^-T S_n S_n' J_n^-1 dW b_n b_n' + dW P = -(sum_n J_n^-T S_n g_n b_n' + W P)
 
-where g_n is the loss's gradient by the moved patch. S_n S_n' is the patch's `sharpness`: high across a vessel, low along
-it. The slopes are the fixed scan's, so they are computed once a level.
+where g_n is the loss's gradient by the moved patch. S_n S_n' is the patch's `sharpness`: high across a vessel, low
+along it. The slopes are the fixed scan's, so they are computed once a level.
 """
 
 from itertools import combinations_with_replacement
@@ -42,7 +42,7 @@ PERFECT_WEIGHT = 10.0
 LARGEST_STRETCH = 3.0
 """A bound on the inverse Jacobian, so that a patch which is nearly folded cannot rule the step."""
 RIDGE = 1e-5
-"""Of the normal matrix's mean diagonal. It outweighs the rounding of float32 products, and keeps the matrix positive."""
+"""Of the normal matrix's mean diagonal. It outweighs the rounding of float32 products, so the matrix stays positive."""
 CACHED_PATCHES = 256
 """So many patches' activations stay in a CPU's cache."""
 
