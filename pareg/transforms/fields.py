@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 from monai.transforms import Transform
+from monai.utils import TraceKeys
 
 from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
@@ -19,10 +20,12 @@ from pareg.core.resample import lookups
 from pareg.core.sampling import identity_index
 from pareg.transforms.base import DictionaryTransform, as_meta, grid_of, like
 from pareg.transforms.moves import Move
-from pareg.transforms.provenance import file_grid, transposes
+from pareg.transforms.provenance import transposes
 
 MADE_ON, MADE_SHAPE, POINTS_INTO, STAGES = "field_affine", "field_shape", "field_source_affine", "field_stages"
 """A field's metadata: `T`, the shape that goes with it, `S`, and the estimates that it holds. All can be collated."""
+KEEPING_AXES = ("Crop", "Pad", "ToTensor")
+"""MONAI's recorded transforms with these in their names neither turn nor resize voxels."""
 
 
 def as_warp_field(field: Any, moving: Any = None) -> MetaTensor:
@@ -59,14 +62,12 @@ def to_warp_field(deformation: Deformation, fixed: Any, moving: Any = None) -> M
 def _declared(field: MetaTensor, moving: Any) -> MetaTensor:
     """A field whose vectors have a known meaning."""
     if MADE_ON not in field.meta:
-        # A network's field inherits the metadata of a scan, which seldom had channels in its file.
-        if "filename_or_obj" in field.meta and np.isfinite(float(field.meta.get("original_channel_dim", np.nan))):
-            loaded, now = file_grid(field).linear, grid_of(field).linear
-            if not np.allclose(now, loaded[:, ::-1] if "original_affine" in field.meta else loaded):
-                raise InputError(
-                    "the field's voxels were turned or resized since it was read, so its vectors have no known axes; "
-                    "pass it through pareg.transforms.as_warp_field while they still follow its array axes"
-                )
+        steps = [step[TraceKeys.CLASS_NAME] for step in field.applied_operations]
+        if unclear := [name for name in steps if not any(part in name for part in KEEPING_AXES)]:
+            raise InputError(
+                f"the field's metadata lists {unclear[-1]}, and nothing says if its vectors are older than that; "
+                "pass it through pareg.transforms.as_warp_field while they follow its array axes"
+            )
         return as_warp_field(field, moving)
     resized = not field.applied_operations and list(field.shape[1:]) != field.meta[MADE_SHAPE].tolist()
     if transposes(field) or (resized and np.allclose(grid_of(field).affine, field.meta[MADE_ON].numpy())):

@@ -72,8 +72,9 @@ def test_a_field_whose_axes_are_unknown_is_refused(data, tmp_path):
             transforms.from_warp_field(broken)
     nibabel.save(nibabel.Nifti1Image(np.moveaxis(data["field"].numpy(), 0, -1), AFFINE), tmp_path / "field.nii")
     read, orient = stock.LoadImage(ensure_channel_first=True), stock.Orientation("RAS", labels=None)
-    with pytest.raises(pareg.InputError, match="as_warp_field"):
-        transforms.from_warp_field(orient(read(tmp_path / "field.nii")))
+    for undeclared in (read(tmp_path / "field.nii"), MetaTensor(data["field"].as_tensor(), AFFINE)):
+        with pytest.raises(pareg.InputError, match="as_warp_field"):
+            transforms.from_warp_field(orient(undeclared))
     for field in (read(tmp_path / "field.nii"), orient(transforms.as_warp_field(read(tmp_path / "field.nii")))):
         assert error(transforms.ApplyDeformationd("image")(data | {"field": field})["image"], bent) < 0.01
 
