@@ -33,6 +33,8 @@ def _result(result: "Result", out: str) -> bool:
         )
     if bad := getattr(result, "bad_frames", None):
         print(f"{len(bad)} blank or broken frame(s) left as they were; metrics.json lists them")
+    for note in result.notes:
+        print(f"note: {note}")
     seconds = result.seconds
     print(f"{out}: estimated in {seconds['estimate']:.1f} s, {seconds['total']:.1f} s in all")
     failed = result.verdict == "failed"

@@ -3,9 +3,10 @@
 import json
 import logging
 import os
+import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +60,28 @@ def local_uri(folder: Path) -> str:
     return "sqlite:///" + (folder / DATABASE).absolute().as_posix().replace("%", "%25").replace("?", "%3F")
 
 
+def _follow_move(folder: Path) -> None:
+    """MLflow knows artifacts only by absolute address and has no call to change it, so edit those of a moved folder."""
+    if not (folder / DATABASE).is_file():
+        return
+    home = (folder / ARTIFACTS).absolute().as_uri()
+    with closing(sqlite3.connect(folder / DATABASE, timeout=60)) as database, database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchone():
+            return
+        for (old,) in database.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
+            if old != home and old.startswith("file:") and old.endswith(f"/{ARTIFACTS}"):
+                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                    database.execute(
+                        f"UPDATE {table} SET {column} = :home || substr({column}, length(:old) + 1) "
+                        f"WHERE substr({column}, 1, length(:old)) = :old",
+                        {"home": home, "old": old},
+                    )
+
+
 @_quietly()
 def table_page(folder: Path) -> str:
     """The path in the UI at which the runs in a folder's database stand side by side."""
+    _follow_move(folder)
     newest = MlflowClient(local_uri(folder)).search_experiments(order_by=["creation_time DESC"], max_results=1)
     if not newest:
         return "/"
@@ -76,6 +96,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         given = os.environ.get("MLFLOW_TRACKING_URI")
         folder.mkdir(parents=True, exist_ok=True)
+        _follow_move(folder)
         self.client = MlflowClient(given or local_uri(folder))
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
         experiment = self.client.get_experiment_by_name(name)

@@ -5,7 +5,15 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, SerializationInfo, ValidationInfo, field_serializer, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PrivateAttr,
+    SerializationInfo,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+)
 
 from pareg.core.errors import InputError
 from pareg.io.formats import ImageLike, path_of, reading, split_variable
@@ -16,14 +24,28 @@ SAMPLED = "sampled:"
 """Marks a fingerprint of format version 1, which covers 64 evenly spread pieces of a file."""
 
 
+def _members(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith(".")]
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
 def fingerprint(path: Path) -> str:
-    """The SHA-256 of a file, or of the fingerprints of a folder's files."""
+    """The SHA-256 of a file or, where an input consists of several, of their hashes in the order of reading."""
     with reading(path):
-        if path.is_dir():
-            files = [file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith(".")]
-            return hashlib.sha256("".join(map(fingerprint, files)).encode()).hexdigest()
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        hashes = list(map(_sha256, _members(path)))
+    return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
+
+
+def _stamps(path: Path) -> list[tuple[int, int]]:
+    """Sizes and times, which tell cheaply that nothing was written."""
+    with reading(path):
+        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, _members(path))]
 
 
 def _sampled_fingerprint(path: Path) -> str:
@@ -52,6 +74,7 @@ class Input(BaseModel):
     """The array's name inside a MATLAB or HDF5 file."""
     layout: Layout = Layout()
     fingerprint: str | None = None
+    _stamps: list[tuple[int, int]] | None = PrivateAttr(None)
 
     @classmethod
     def of(cls, role: str, data: ImageLike, layout: Layout | None = None, kind: InputKind = "image") -> Self:
@@ -60,8 +83,16 @@ class Input(BaseModel):
             return cls(role=role, kind=kind, layout=layout or Layout())
         file, variable = split_variable(str(data))
         path = file.parent.resolve() / file.name
+        stamps = _stamps(path)
         where: dict[str, Any] = {"path": path, "origin": path, "variable": variable, "fingerprint": fingerprint(path)}
-        return cls(role=role, kind=kind, layout=layout or Layout(), **where)
+        source = cls(role=role, kind=kind, layout=layout or Layout(), **where)
+        source._stamps = stamps
+        return source
+
+    def check_untouched(self) -> None:
+        """Refuse an input that has been written to since this process took its fingerprint."""
+        if self.path and self._stamps and self._stamps != _stamps(self.path) and not self.is_in(self.path):
+            raise InputError(f"{self.path} changed while it was read; run again, or follow a folder with --watch")
 
     @field_validator("path")
     @classmethod

@@ -47,6 +47,8 @@ class Result(BaseModel):
     kind: str
     verdict: Verdict
     reasons: list[str]
+    notes: list[str] = []
+    """What was left out of the inputs, or amiss with them."""
     estimated_error: float | None = None
     """The mean geometric error that is left, in `unit`, estimated without landmarks."""
     evidence: Scores

@@ -10,6 +10,7 @@ from pareg.io.inputs import SAMPLED
 from pareg.io.movie_result import MovieResult
 from pareg.io.pair_result import PairResult
 from pareg.io.result import FORMAT_VERSION, Result
+from pareg.io.swap import finish_swap
 
 METRICS, OVERLAY, REPORT = "metrics.json", "overlay.png", "report.html"
 
@@ -33,6 +34,7 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_result(folder: Path) -> PairResult | MovieResult:
+    finish_swap(folder)
     if not (folder / METRICS).is_file():
         raise InputError(f"{folder} holds no pareg result: {METRICS} is missing")
     with reading(folder / METRICS, "pareg"):

@@ -1,27 +1,53 @@
-"""Outputs that appear whole or not at all, and never replace an input."""
+"""Outputs that appear whole or not at all, and replace neither an input nor a file of the user's."""
 
 import json
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from pareg.core.errors import InputError
+from pareg.io.swap import Move, finish_swap, swap
 
 PARTIAL = ".pareg-partial-"
 INDEX = ".pareg-files"
-"""Lists a result's files, so that `--overwrite` removes all of these and nothing else."""
+"""Lists the files that pareg wrote in a folder. `--overwrite` removes all of these and nothing else."""
+MEASUREMENTS, SEAL = "measurements", "metrics.json"
+"""The folder that is derived from a result, and the file that stands only beside a whole one."""
 
 
-def _check(targets: Iterable[Path], inputs: Sequence[Path | None], overwrite: bool) -> None:
-    sources = [path.resolve() for path in inputs if path is not None and path.exists()]
-    existing = [target for target in targets if target.exists()]
-    for target in existing:
-        if any(target.samefile(source) or source.is_relative_to(target.resolve()) for source in sources):
+def listed_files(folder: Path) -> set[str]:
+    """The files in a folder that pareg wrote there."""
+    with suppress(OSError, ValueError):
+        present = {path.name for path in folder.iterdir() if path.is_file()}
+        return present & set(json.loads((folder / INDEX).read_text("utf-8")))
+    return set()
+
+
+def _spare_inputs(target: Path, inputs: Sequence[Path | None]) -> None:
+    for source in (path for path in inputs if path is not None and path.exists()):
+        if target.exists() and (target.samefile(source) or source.resolve().is_relative_to(target.resolve())):
             raise InputError(f"{target} is an input, and inputs are never overwritten; choose another output")
-    if existing and not overwrite:
-        raise InputError(f"{existing[0]} exists; give --overwrite to replace it, or choose another output")
+        if target.parent.exists() and target.parent.samefile(source):
+            raise InputError(f"{source} is an input, and {target.name} would become part of it; choose another output")
+
+
+def _refuse_existing(target: Path) -> InputError:
+    return InputError(f"{target} exists; give --overwrite to replace it, or choose another output")
+
+
+def _replaced(out: Path, names: Sequence[str], inputs: Sequence[Path | None], overwrite: bool) -> list[str]:
+    """The files that must go if `names` are written into `out`, provided that they may."""
+    listed = listed_files(out)
+    for name in sorted({*names, *listed}):
+        _spare_inputs(out / name, inputs)
+        if name not in listed and ((out / name).exists() or (out / name).is_symlink()):
+            raise InputError(f"{out / name} is not listed as pareg's, so it is never replaced; choose another output")
+    if listed and not overwrite:
+        raise _refuse_existing(out / min(listed))
+    return [*listed, *[INDEX] * (out / INDEX).exists()]
 
 
 @contextmanager
@@ -42,16 +68,40 @@ def staged_file(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> I
     """A path to write to, which becomes `path` if all goes well."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name the file to write")
-    _check([path], inputs, overwrite)
+    _spare_inputs(path, inputs)
+    if path.exists() and any(path.samefile(path.parent / name) for name in listed_files(path.parent)):
+        raise InputError(f"{path} is part of a result; choose another output")
+    if path.exists() and not overwrite:
+        raise _refuse_existing(path)
     with _scratch(path.parent) as folder:
         yield folder / path.name
         (folder / path.name).replace(path)
 
 
-def listed_files(folder: Path) -> set[str]:
-    with suppress(OSError, ValueError):
-        return {path.name for path in folder.iterdir()} & set(json.loads((folder / INDEX).read_text("utf-8")))
-    return set()
+def check_folder(out: Path, names: Sequence[str], inputs: Sequence[Path | None], overwrite: bool) -> None:
+    """Refuse, before the work, a folder into which the files `names` could not be written."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; name a folder for the result")
+    finish_swap(out)
+    _replaced(out, names, inputs, overwrite)
+
+
+def _moves(new: Path, out: Path, old: Path, inputs: Sequence[Path | None], overwrite: bool) -> list[Move]:
+    """The renames that put the content of `new` into `out`. A folder inside has an index of its own."""
+    written = sorted(path.name for path in new.iterdir() if path.is_file() and path.name != INDEX)
+    (new / INDEX).write_text(json.dumps(written), "utf-8")
+    moves: list[Move] = []
+    old.mkdir()
+    for inner in sorted(path for path in new.iterdir() if path.is_dir()):
+        check_folder(out / inner.name, [], inputs, overwrite)
+        inside = _moves(inner, out / inner.name, old / inner.name, inputs, overwrite)
+        moves += inside if (out / inner.name).exists() else [(inner, out / inner.name)]
+    leaving = _replaced(out, written, inputs, overwrite)
+    moves += [(out / name, old / name) for name in sorted(leaving, key=lambda name: name != SEAL)]
+    if SEAL in leaving and listed_files(out / MEASUREMENTS):
+        names = (out / f"{MEASUREMENTS}-of-earlier-result-{number}" for number in count(1))
+        moves.append((out / MEASUREMENTS, next(name for name in names if not name.exists())))
+    return moves + [(new / name, out / name) for name in sorted([*written, INDEX], key=lambda name: name == SEAL)]
 
 
 @contextmanager
@@ -60,33 +110,12 @@ def staged_folder(out: Path, names: Sequence[str], inputs: Sequence[Path | None]
 
     `names` are files that will be written, so that a clash is refused before the work.
     """
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; name a folder for the result")
-    if any(path is not None and path.exists() and out.exists() and path.samefile(out) for path in inputs):
-        raise InputError(f"{out} is an input; choose another output")
-    _check([out / name for name in sorted({*names, *listed_files(out)})], inputs, overwrite)
+    check_folder(out, names, inputs, overwrite)
     with _scratch(out if out.exists() else out.parent) as scratch:
-        new, old = scratch / "new", scratch / "old"
-        new.mkdir()
+        (new := scratch / "new").mkdir()
         yield new
-        written = sorted(path.name for path in new.iterdir())
-        (new / INDEX).write_text(json.dumps(written), "utf-8")
-        if not out.exists():
+        moves = _moves(new, out, scratch / "old", inputs, overwrite)
+        if out.exists():
+            swap(out, scratch, moves)
+        else:
             new.rename(out)
-            return
-        replaced = [name for name in {*written, *listed_files(out), INDEX} if (out / name).exists()]
-        _check([out / name for name in replaced if name != INDEX], inputs, overwrite)
-        # metrics.json leaves first and arrives last: where it stands, the result beside it is whole.
-        moves = [(out / name, old / name) for name in sorted(replaced, key=lambda name: name != "metrics.json")]
-        moves += [
-            (new / name, out / name) for name in sorted([*written, INDEX], key=lambda name: name == "metrics.json")
-        ]
-        old.mkdir()
-        try:
-            for source, target in moves:
-                source.rename(target)
-        except BaseException:
-            for source, target in reversed(moves):
-                if target.exists() and not source.exists():
-                    target.rename(source)
-            raise

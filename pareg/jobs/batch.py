@@ -1,17 +1,15 @@
 """`pareg batch`: a cohort on Dask distributed."""
 
-import hashlib
-import json
 import logging
 import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 import dask
@@ -19,73 +17,33 @@ import psutil
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
 
 import pareg
-from pareg.core.errors import InputError, cause
+from pareg.core.errors import InputError
 from pareg.core.runtime import available_cores, progress
-from pareg.io.formats import path_of
 from pareg.io.manifest import read_manifest
-from pareg.io.result_file import METRICS, read_result
+from pareg.io.result_file import METRICS
 from pareg.io.staging import PARTIAL, staged_file
 from pareg.io.tables import write_rows
+from pareg.jobs.cohort_case import STATES, Case, content_of
+from pareg.jobs.options import check_options
 
-SUMMARY, STATES = "summary.csv", ".cases"
+if TYPE_CHECKING:
+    from pareg.evaluation.tracking import Store
+
+SUMMARY = "summary.csv"
 BYTES_PER_WORKER = 4e9
-UNIMPORTANT = ("threads", "device", "overwrite")
-
-
-def stamp(path: Path | None) -> list[int] | None:
-    """Size and modification time, by which a change to a file or folder shows."""
-    return [path.stat().st_size, path.stat().st_mtime_ns] if path is not None and path.exists() else None
-
-
-@dataclass(frozen=True)
-class Case:
-    """One row of a manifest. Its state file says for which inputs and options it was last begun, and how it ended."""
-
-    id: str
-    out: Path
-    arguments: dict[str, Any]
-    fingerprint: str
-
-    @classmethod
-    def of(cls, name: str, out: Path, files: dict[str, str], options: Mapping[str, Any]) -> "Case":
-        relevant = {key: value for key, value in options.items() if key not in UNIMPORTANT}
-        stamps = {role: stamp(path_of(file)) for role, file in files.items()}
-        text = json.dumps([files, stamps, relevant], sort_keys=True, default=str)
-        return cls(name, out / name, {**files, **options}, hashlib.sha256(text.encode()).hexdigest())
-
-    @property
-    def _file(self) -> Path:
-        return self.out.parent / STATES / f"{self.id}.json"
-
-    @property
-    def state(self) -> dict[str, Any]:
-        saved = json.loads(self._file.read_text("utf-8")) if self._file.exists() else {}
-        return saved if saved.get("fingerprint") == self.fingerprint else {}
-
-    def note(self, **news: Any) -> None:
-        state = {**self.state, "fingerprint": self.fingerprint, **news}
-        with staged_file(self._file, [], overwrite=True) as path:
-            path.write_text(json.dumps(state), "utf-8")
-
-    @property
-    def done(self) -> bool:
-        """Whether the result there is another than the one found at the start, so that it comes from this case."""
-        found, state = stamp(self.out / METRICS), self.state
-        return found is not None and "earlier" in state and state["earlier"] != found
 
 
 def run_case(case: Case, neighbours: Mapping[str, int]) -> None:
     """On a worker. `neighbours` counts the task slots on each host, which share its cores."""
-    if case.done:  # a worker that was lost had finished it
+    if case.result:  # a worker that was lost had finished it
         return
-    threads = case.arguments.get("threads") or max(available_cores() // neighbours.get(get_worker().ip, 1), 1)
-    case.note(earlier=stamp(case.out / METRICS), error=None, final=False, logged=False)
+    threads = case.options.get("threads") or max(available_cores() // neighbours.get(get_worker().ip, 1), 1)
+    case.begin()
     try:
-        job: Callable[..., Any] = pareg.stabilize if "stack" in case.arguments else pareg.register
-        job(out=case.out, **case.arguments | {"threads": threads})
+        job: Callable[..., Any] = pareg.stabilize if "stack" in case.files else pareg.register
+        job(out=case.out, **case.files | case.options | {"threads": threads})
     except Exception as error:
-        # Bad input stays bad until it changes; anything else, and an output in the way, is worth another try.
-        case.note(error=cause(error), final=isinstance(error, InputError) and not (case.out / METRICS).exists())
+        case.fail(error)
 
 
 @contextmanager
@@ -112,25 +70,47 @@ def _client(scheduler: str | None, workers: int | None, cases: int) -> Iterator[
 
 
 def _compute(client: Client, cases: list[Case]) -> Iterator[Case]:
-    """Each case as it ends. Dask gives a lost worker's case to another, and gives up one that keeps killing them."""
+    """Each case as it ends. Dask gives up on all that waited on lost workers, so each of those runs again, alone."""
     neighbours: Counter[str] = Counter()
     for worker in client.scheduler_info(n_workers=-1)["workers"].values():
         neighbours[worker["host"]] += worker["nthreads"]
-    futures = {client.submit(run_case, case, dict(neighbours), pure=False): case for case in cases}
-    for future in as_completed(list(futures), loop=client.loop):
-        if error := future.exception():
-            futures[future].note(
-                error="it killed each worker that ran it" if isinstance(error, KilledWorker) else cause(error)
-            )
-        yield futures[future]
+    rounds = [cases]
+    for number, group in enumerate(rounds):
+        futures = {client.submit(run_case, case, dict(neighbours), pure=False): case for case in group}
+        for future in as_completed(list(futures), loop=client.loop):
+            case, error = futures[future], future.exception()
+            if isinstance(error, KilledWorker) and not number:
+                rounds.append([case])
+                continue
+            if isinstance(error, KilledWorker):
+                case.note(error="it killed each worker that ran it")
+            elif error:
+                case.fail(error)
+            yield case
+
+
+def _error_row(name: str, error: str) -> dict[str, Any]:
+    return {"id": name, "verdict": "failed", "state": "error", "error": error}
 
 
 def _row(case: Case, fresh: bool) -> dict[str, Any]:
-    if not case.done:
-        return {"id": case.id, "verdict": "failed", "state": "error", "error": case.state.get("error")}
-    result = read_result(case.out)
+    if (result := case.result) is None:
+        return _error_row(case.id, case.state.get("error") or "an input changed while the cohort ran; run it again")
     row = {"id": case.id, "verdict": result.verdict, "state": "computed" if fresh else "kept", **result.after}
+    row["estimated_error"] = result.estimated_error
     return row | {"seconds": result.seconds["total"], "error": "; ".join(result.reasons)}
+
+
+def _log(store: "Store", case: Case) -> None:
+    """Once for each way in which a case has ended."""
+    ending = "result" if case.result else _row(case, True)["error"]
+    if case.state.get("logged") == ending:
+        return
+    if ending == "result":
+        store.log_folder(case.out, case.id)
+    else:
+        store.start(case.id, case.files | case.options).end("FAILED", error=ending)
+    case.note(logged=ending)
 
 
 def batch(
@@ -151,30 +131,43 @@ def batch(
     folder, options = Path(out).absolute(), {**options, **(settings or {})}
     if workers is not None and workers < 1:
         raise InputError("workers must be at least 1")
-    cases = [Case.of(name, folder, files, options) for name, files in read_manifest(Path(manifest)).items()]
+    table, content = read_manifest(Path(manifest)), cache(content_of)
+    roles = {role for files in table.cases.values() for role in files}
+    if twice := roles & set(options):
+        raise InputError(f"{twice.pop()} is both a column of the manifest and an option; give it once")
+    check_options("stabilize" if "stack" in roles else "register", options)
     if (folder / SUMMARY).exists() and (not (folder / STATES).exists() or (folder / SUMMARY).samefile(manifest)):
         raise InputError(f"{folder / SUMMARY} is not from pareg batch; choose another output")
-    pending, store = [case for case in cases if not case.done and not case.state.get("final")], Store(folder)
-
-    def log(case: Case) -> None:
-        if case.state.get("logged"):
-            return
-        if case.done:
-            store.log_folder(case.out, case.id)
-        else:
-            store.start(case.id, case.arguments).end("FAILED", error=str(case.state.get("error")))
-        case.note(logged=True)
-
+    for note in [*table.notes, *(f"{name}: {fault}" for name, fault in table.faults.items())]:
+        logging.getLogger("pareg").warning("%s: %s", manifest, note)
+    named = {name: files for name, files in table.cases.items() if name not in table.faults}
+    cases = {name: Case.of(name, folder, files, options, content) for name, files in named.items()}
+    for case in cases.values():
+        case.adopt_version_1()
+    faults = table.faults | {
+        name: f"{case.out} holds a result of other files or options; give --overwrite to replace it"
+        for name, case in cases.items()
+        if (case.out / METRICS).exists() and not case.result and not options.get("overwrite")
+    }
+    cases = {name: case for name, case in cases.items() if name not in faults}
+    pending = {name: case for name, case in cases.items() if not case.result and not case.hopeless}
+    store = Store(folder)
+    (folder / STATES).mkdir(exist_ok=True)
     if pending:
         with _client(scheduler, workers, len(pending)) as client:
-            for case in progress("cases", _compute(client, pending), total=len(pending)):
-                log(case)
-        for leftover in folder.glob(PARTIAL + "*"):
-            shutil.rmtree(leftover, ignore_errors=True)
-    for case in cases:
-        log(case)
-    fresh = {case.id for case in pending}
-    rows = [_row(case, case.id in fresh) for case in cases]
+            for case in progress("cases", _compute(client, list(pending.values())), total=len(pending)):
+                _log(store, case)
+        for place in (folder, *(case.out for case in pending.values())):
+            for leftover in place.glob(PARTIAL + "*"):
+                shutil.rmtree(leftover, ignore_errors=True)
+    if unwritten := [case for case in pending.values() if case.state.get("unwritten")]:
+        raise OSError(f"the result of {unwritten[0].id} could not be written; a rerun goes on from here")
+    for case in cases.values():
+        _log(store, case)
+    rows = [
+        _row(cases[name], name in pending) if name in cases else _error_row(name, faults[name])
+        for name in table.cases
+    ]
     with staged_file(folder / SUMMARY, [], overwrite=True) as path:
         write_rows(path, rows)
     return rows

@@ -1,23 +1,21 @@
 """`pareg compare`: several methods on one input, side by side."""
 
-import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import pareg
 from pareg.core.errors import InputError
 from pareg.core.runtime import progress
 from pareg.io.formats import path_of
-from pareg.io.layout import Layout
 from pareg.io.result import Result
-from pareg.io.result_file import OVERLAY, REPORT, read_result, write_result
-from pareg.io.staging import staged_folder
+from pareg.io.result_file import METRICS, OVERLAY, REPORT, read_result, write_result
+from pareg.io.staging import check_folder, staged_folder
 from pareg.io.tables import write_rows
 from pareg.jobs.isolated import Ending, run_isolated
-from pareg.pipelines.registry import Kind, make_method, method_names
+from pareg.jobs.options import check_options
+from pareg.pipelines.registry import Kind, method_names
 
 RESULTS, UNREGISTERED = "results.csv", "unregistered"
 LEADING = ("method", "verdict", "tre", "psnr", "ncc", "ssim", "dsc", "seconds_estimate", "peak_memory_mb")
@@ -34,8 +32,6 @@ def _chosen(kind: Kind, methods: str | Sequence[str] | None, settings: Mapping[s
     if methods is None:
         methods = [name for name in method_names(kind) if not name.endswith("-paper") or name in settings]
     names = list(dict.fromkeys(name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods)))
-    for name in names:
-        make_method(kind, name, dict(settings.get(name, {})))
     if unused := set(settings) - set(names):
         raise InputError(f"there are settings for {unused.pop()}, which is not among the methods {', '.join(names)}")
     return names
@@ -84,14 +80,16 @@ def compare(
         raise InputError("compare takes the files FIXED MOVING, or one STACK")
     verb, roles = ("register", ("fixed", "moving")) if len(files) == 2 else ("stabilize", ("stack",))
     names = _chosen("pairs" if len(files) == 2 else "sequences", methods, settings)
-    accepted = {*inspect.signature(getattr(pareg, verb)).parameters, *(field.name for field in fields(Layout))}
-    if foreign := set(options) - accepted:
-        raise InputError(f"{foreign.pop()} is no option of {verb}")
+    for name in names:
+        check_options(verb, {"method": name, **options, **settings.get(name, {})})
     if verb == "stabilize" and isinstance(options.get("landmarks"), list):
         options["landmarks"] = options["landmarks"][0]
     options |= dict(zip(roles, files, strict=True))
 
-    with staged_folder(Path(out), [*names, RESULTS], list(map(path_of, files)), overwrite) as folder:
+    protected = list(map(path_of, files))
+    for name in names:
+        check_folder(Path(out) / name, [METRICS], protected, overwrite)
+    with staged_folder(Path(out), [RESULTS, *[REPORT] * report], protected, overwrite) as folder:
         endings = {
             name: run_isolated(
                 verb, {"out": folder / name, "method": name, "report": report, **options, **settings.get(name, {})}

@@ -25,7 +25,11 @@ class Ending:
 
 
 def run_isolated(verb: str, arguments: dict[str, Any]) -> Ending:
-    """`pareg.<verb>(**arguments)`. Resident memory is sampled, since the system's own peak includes the parent's."""
+    """`pareg.<verb>(**arguments)`. An output that cannot be written is no fault of the job's, and raises here.
+
+    Resident memory is sampled, since the system's own peak includes the parent's. On Windows a virtual environment's
+    Python is a launcher, so the processes that it starts count too.
+    """
     with tempfile.TemporaryDirectory() as folder:
         order, answer = Path(folder, "order.json"), Path(folder, "error.json")
         order.write_text(json.dumps([verb, arguments], default=str), "utf-8")
@@ -33,14 +37,19 @@ def run_isolated(verb: str, arguments: dict[str, Any]) -> Ending:
         try:
             while process.poll() is None:
                 with suppress(psutil.Error):
-                    peak = max(peak, process.memory_info().rss)
+                    peak = max(
+                        peak, sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+                    )
                     process.wait(POLL_SECONDS)
         finally:
             if process.poll() is None:
-                process.terminate()
+                for member in [*process.children(recursive=True), process]:
+                    member.terminate()
                 process.wait()
-        error, bad_input = json.loads(answer.read_text("utf-8")) if answer.exists() else ("the process died", False)
-    return Ending(error, bad_input, peak / 1e6)
+        error, kind = json.loads(answer.read_text("utf-8")) if answer.exists() else ("the process died", None)
+    if kind == "unwritten":
+        raise OSError(error.removeprefix("could not finish: "))
+    return Ending(error, kind == "bad input", peak / 1e6)
 
 
 def _serve(folder: Path) -> None:
@@ -48,11 +57,14 @@ def _serve(folder: Path) -> None:
     from pareg.core.errors import cause
 
     verb, arguments = json.loads((folder / "order.json").read_text("utf-8"))
-    outcome: tuple[str | None, bool] = (None, False)
+    outcome: tuple[str | None, str | None] = (None, None)
     try:
         getattr(pareg, verb)(**arguments)
     except Exception as error:
-        outcome = (cause(error), isinstance(error, InputError))
+        outcome = (
+            cause(error),
+            "bad input" if isinstance(error, InputError) else "unwritten" if isinstance(error, OSError) else None,
+        )
     (folder / "error.json").write_text(json.dumps(outcome), "utf-8")
 
 

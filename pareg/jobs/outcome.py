@@ -16,6 +16,9 @@ from pareg.io.result import Result
 from pareg.io.result_file import METRICS, OVERLAY, REPORT, write_result
 from pareg.io.staging import listed_files, staged_folder
 
+STREAMED = ("stack", "also")
+"""Inputs that are read all through a run, so that a change meanwhile would mix two contents."""
+
 
 class Outcome(ABC):
     """A result with its images, in memory or in a folder."""
@@ -64,6 +67,12 @@ class Delivery:
     outcome: Outcome = field(init=False)
     began: float = field(default_factory=time.perf_counter)
 
+    def close(self) -> None:
+        for source in self.outcome.result.inputs:
+            if source.role in STREAMED:
+                source.check_untouched()
+        self.outcome.result.seconds["total"] = time.perf_counter() - self.began
+
 
 @contextmanager
 def delivery(
@@ -81,14 +90,14 @@ def delivery(
         if track:
             raise InputError("track would have no effect without an output folder")
         yield run
-        run.outcome.result.seconds["total"] = time.perf_counter() - run.began
+        run.close()
         return
-    with staged_folder(Path(out), [*names, METRICS], inputs, overwrite) as run.folder:
+    with staged_folder(Path(out), [*names, METRICS, *[REPORT, OVERLAY] * report], inputs, overwrite) as run.folder:
         yield run
         if page := report and run.outcome.report():
             (run.folder / REPORT).write_text(page[0], "utf-8")
             (run.folder / OVERLAY).write_bytes(page[1])
-        run.outcome.result.seconds["total"] = time.perf_counter() - run.began
+        run.close()
         write_result(run.folder, run.outcome.result, home=Path(out))
     run.outcome.folder = Path(out).absolute()
     if track:

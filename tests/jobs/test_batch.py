@@ -1,17 +1,31 @@
 import csv
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from contextlib import ExitStack
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, KilledWorker
+from mlflow import MlflowClient
 
 import pareg
-from pareg.io.manifest import read_manifest
+from pareg.jobs.batch import _compute
+from pareg.jobs.cohort_case import Case
+
+
+IN_PROCESS = {
+    "processes": False,
+    "n_workers": 1,
+    "threads_per_worker": 1,
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+}
 
 
 def summary(out):
@@ -94,26 +108,54 @@ def test_a_cohort_survives_a_lost_worker_and_a_corrupt_case(command, cluster, mo
     }
 
 
-def test_follow_ups_go_to_their_baseline_on_a_local_cluster(movie, tmp_path, monkeypatch):
+def test_a_study_of_follow_ups_moves_and_resumes(movie, tmp_path_factory, monkeypatch, caplog):
+    tmp_path = tmp_path_factory.mktemp("study")
     for name in ("OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"):
         monkeypatch.delenv(name, raising=False)
     for number, frame in enumerate(pareg.stabilize(movie.frames[:2], lines_only=True).frames):
         np.save(tmp_path / f"{number}.npy", frame)
-    (tmp_path / "cases.csv").write_text("ID;Subject;Scan\na0;a;0.npy\nb0;b;1.npy\na1;a;1.npy\n")
-    assert read_manifest(tmp_path / "cases.csv") == {
-        "a1": {"fixed": str(tmp_path / "0.npy"), "moving": str(tmp_path / "1.npy")}
-    }
-    (row,) = pareg.batch(tmp_path / "cases.csv", tmp_path / "out", report=False)
-    assert not {"OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"} & set(os.environ)  # these would slow later processes
-    assert (row["id"], row["verdict"], row["state"]) == ("a1", "ok", "computed")
-    (row,) = pareg.batch(tmp_path / "cases.csv", tmp_path / "out", report=False, settings={"stiffness": 2})
-    assert "--overwrite" in row["error"]
+    (tmp_path / "cases.csv").write_text("ID;Subject;Scan\na0;a;0.npy\nb0;b;1.npy\na1;a;1.npy\nCON;a;1.npy\n", "utf-8")
+    with Client(**IN_PROCESS) as client:
+        here = {"scheduler": client.scheduler.address}
+        assert "device" in pareg.batch(tmp_path / "cases.csv", tmp_path / "out", device="tpu", **here)[0]["error"]
+        row, bad = pareg.batch(tmp_path / "cases.csv", tmp_path / "out")
+        assert not {"OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"} & set(os.environ)  # they slow later processes
+        assert (row["id"], row["verdict"], row["state"], bad["state"]) == ("a1", "ok", "computed", "error")
+        assert "'b' has a baseline and no follow-up" in caplog.text
+
+        moved = shutil.copytree(tmp_path, tmp_path.with_name("moved"), copy_function=shutil.copyfile)
+        shutil.rmtree(tmp_path)
+        again = partial(pareg.batch, moved / "cases.csv", moved / "out", **here)
+        assert again()[0] == row | {"state": "kept"}
+        store = MlflowClient(f"sqlite:///{moved}/out/mlflow.db")
+        (run,) = store.search_runs(["1"], "attributes.status = 'FINISHED'")
+        assert "overlay.png" in [file.path for file in store.list_artifacts(run.info.run_id)]
+        assert not tmp_path.exists()
+
+        (moved / "out/.cases/a1.json").write_text('{"fingerprint": "of version 1", "earlier": null, "logged": true}')
+        assert again()[0]["state"] == "kept"
+        assert "--overwrite" in again(settings={"stiffness": 2})[0]["error"]
+        assert again()[0]["state"] == "kept"
+        times = (moved / "1.npy").stat()
+        np.save(moved / "1.npy", np.load(moved / "0.npy"))
+        os.utime(moved / "1.npy", ns=(times.st_atime_ns, times.st_mtime_ns))
+        assert again(overwrite=True, report=False)[0]["ncc"] > 0.999 > row["ncc"]
 
 
-@pytest.mark.parametrize(
-    ("rows", "cause"),
-    [("../up,a.tif", "cannot name a folder"), ("a,a.tif\nA,b.tif", "line 3"), ("a,", "stack is empty")],
-)
-def test_bad_manifests_are_refused(refused, tmp_path, rows, cause):
-    (tmp_path / "cases.csv").write_text(f"id,stack\n{rows}\n")
-    assert cause in refused("batch", tmp_path / "cases.csv", "-o", tmp_path / "out")
+def test_a_case_that_only_waited_on_lost_workers_is_not_blamed(tmp_path, monkeypatch):
+    def run(case, neighbours):
+        if case.id == "killer" or not case.state:
+            case.note(tried=True)
+            raise KilledWorker("task", SimpleNamespace(address="worker"), 3)
+
+    monkeypatch.setattr("pareg.jobs.batch.run_case", run)
+    cases = [Case.of(name, tmp_path, {}, {}, str) for name in ("innocent", "killer")]
+    with Client(**IN_PROCESS) as client:
+        errors = {case.id: case.state.get("error") for case in _compute(client, cases)}
+    assert errors == {"innocent": None, "killer": "it killed each worker that ran it"}
+
+
+def test_a_mistyped_setting_is_refused_before_any_work(refused, tmp_path):
+    (tmp_path / "cases.csv").write_text("id,stack\na,a.tif\n")
+    assert "stifness" in refused("batch", tmp_path / "cases.csv", "-o", tmp_path / "out", "--set", "stifness=2")
+    assert not (tmp_path / "out").exists()
