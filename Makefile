@@ -1,24 +1,9 @@
 PYTHON ?= python3
-BIN := .venv/bin
 
-.PHONY: demo test lint check-install
+.PHONY: demo test test-lowest lint install check-install
 
-demo: .venv/installed
-	$(BIN)/pareg demo
+demo test test-lowest lint install:
+	$(PYTHON) make.py $@
 
-test: .venv/installed
-	$(BIN)/pytest -q
-
-lint: .venv/installed
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
-
-check-install: .venv/installed
+check-install: install
 	.ci/check-install
-
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@
