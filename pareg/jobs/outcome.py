@@ -4,7 +4,7 @@ import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -66,6 +66,8 @@ class Delivery:
     folder: Path | None = None
     outcome: Outcome = field(init=False)
     began: float = field(default_factory=time.perf_counter)
+    resources: ExitStack = field(default_factory=ExitStack)
+    """What must stay open for the report, and be closed before the swap."""
 
     def close(self) -> None:
         for source in self.outcome.result.inputs:
@@ -92,7 +94,7 @@ def delivery(
         yield run
         run.close()
         return
-    with staged_folder(Path(out), [*names, METRICS, *[REPORT, OVERLAY] * report], inputs, overwrite) as run.folder:
+    with staged_folder(Path(out), [*names, METRICS, *[REPORT, OVERLAY] * report], inputs, overwrite) as run.folder, run.resources:
         yield run
         if page := report and run.outcome.report():
             (run.folder / REPORT).write_text(page[0], "utf-8")

@@ -21,6 +21,7 @@ from pareg.jobs.cohort_case import Case
 
 IN_PROCESS = {
     "processes": False,
+    "protocol": "tcp",
     "n_workers": 1,
     "threads_per_worker": 1,
     "host": "127.0.0.1",
