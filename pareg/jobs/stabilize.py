@@ -1,6 +1,6 @@
 """`pareg stabilize`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
@@ -27,7 +27,7 @@ from pareg.jobs.reference import Reference, start_on
 from pareg.jobs.stabilization import Stabilization
 from pareg.pipelines.registry import DEFAULTS
 from pareg.pipelines.sequences.base import SequenceMethod
-from pareg.pipelines.sequences.stabilizer import LineChoice, Stabilizer
+from pareg.pipelines.sequences.stabilizer import Corrected, LineChoice, Stabilizer
 
 Writer = Callable[[np.ndarray], None]
 
@@ -44,15 +44,6 @@ def _memory_writer(outcome: Stabilization, output: Output, like: Stack) -> Write
         filled += len(given)
 
     return append
-
-
-def _stream(stabilizer: Stabilizer, stacks: list[Stack], writers: list[Writer], log: MotionFile) -> None:
-    for first, last in stacks[0].runs("stabilizing", run_length(stacks[0].frame_shape, stabilizer.device)):
-        result = stabilizer.correct(stacks[0].read(first, last))
-        writers[0](result.frames)
-        log.append(result.motion, result.quality, result.bad)
-        for other, write in zip(stacks[1:], writers[1:], strict=True):
-            write(move_frames(other.read(first, last), result.motion, other.interpolation, stabilizer.device))
 
 
 def judge(
@@ -84,9 +75,40 @@ def judge(
         **judgement,
         seconds=seconds | {"total": sum(seconds.values())},
         settings=stabilizer.described(),
+        recipe=stabilizer.recipe.described(),
         inputs=case.inputs,
         outputs=outputs,
     )
+
+
+def write_movie(
+    case: MovieCase,
+    stabilizer: Stabilizer,
+    runs: Iterable[Corrected],
+    folder: Path | None = None,
+    *,
+    format: str = "tif",
+    reference_frame: int | None = None,
+) -> Stabilization:
+    """Write and judge the corrected `runs` of a movie, which come in order. Without a folder all stays in memory."""
+    outcome, outputs, raw, done = Stabilization(folder), case.outputs(format), case.stacks[0], 0
+    with library_call():
+        with MotionFile(outcome.motion_place, raw.shape, raw.interleaved) as log, ExitStack() as files:
+            writers = [
+                files.enter_context(stack_writer(folder / output.name, stack))
+                if folder
+                else _memory_writer(outcome, output, stack)
+                for output, stack in zip(outputs, case.stacks, strict=True)
+            ]
+            for run in runs:
+                writers[0](run.frames)
+                log.append(run.motion, run.quality, run.bad)
+                for other, write in zip(case.stacks[1:], writers[1:], strict=True):
+                    frames = other.read(done, done + len(run.frames))
+                    write(move_frames(frames, run.motion, other.interpolation, stabilizer.device))
+                done += len(run.frames)
+        judge(outcome, stabilizer, case, outputs, reference_frame)
+    return outcome
 
 
 def stabilize_case(
@@ -98,20 +120,14 @@ def stabilize_case(
     format: str = "tif",
 ) -> Stabilization:
     """Correct and judge a movie with a new `stabilizer`. Frames and motion stream into `folder`, or stay in memory."""
-    outcome, outputs, raw = Stabilization(folder), case.outputs(format), case.stacks[0]
+    raw = case.stacks[0]
     with library_call():
         first = start_on(stabilizer, raw, reference)
         if first is None and reference is not None:
             case = replace(case, inputs=[*case.inputs, Input.of("reference", reference)])
-        with MotionFile(outcome.motion_place, raw.shape, raw.interleaved) as log, ExitStack() as files:
-            writers = [
-                files.enter_context(stack_writer(folder / output.name, stack))
-                if folder
-                else _memory_writer(outcome, output, stack)
-                for output, stack in zip(outputs, case.stacks, strict=True)
-            ]
-            _stream(stabilizer, case.stacks, writers, log)
-        judge(outcome, stabilizer, case, outputs, first)
+        spans = raw.runs("stabilizing", run_length(raw.frame_shape, stabilizer.device))
+        runs = (stabilizer.correct(raw.read(*span)) for span in spans)
+        outcome = write_movie(case, stabilizer, runs, folder, format=format, reference_frame=first)
     outcome.result.settings["reference"] = None if reference is None else "image" if first is None else str(reference)
     return outcome
 
