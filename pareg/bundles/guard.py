@@ -21,6 +21,7 @@ from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 from pareg.bundles import ROOT
 from pareg.bundles.keys import ENTRY_POINTS, check_keys, read_config, typed
 from pareg.core.errors import InputError
+from pareg.training.evaluator import root_cause
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -32,13 +33,6 @@ MONAI_FLAGS = {"workflow_name", *inspect.signature(ConfigWorkflow).parameters} -
 def is_command() -> bool:
     """Whether this process is `python -m monai.bundle run`."""
     return sys.argv[1:2] == ["run"] and bool(re.search(r"(^|monai[./\\])bundle([/\\]__main__\.py)?$", sys.argv[0]))
-
-
-def root_cause(error: BaseException) -> BaseException:
-    """The error that MONAI has wrapped."""
-    while error.__cause__ is not None and not isinstance(error, InputError):
-        error = error.__cause__
-    return error
 
 
 def refusing(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -109,5 +103,5 @@ class Workflow(ConfigWorkflow):
     def __init__(self, config_file: str | Sequence[str], **flags: Any) -> None:
         _check({"config_file": config_file, **typed(flags)})
         super().__init__(config_file, **typed(flags))
-        if "bundle_root" in self.parser and "bundle_root" not in flags and self.config_root_path.name == "configs":
+        if "guard.bundle_root" in str(self.parser.get("bundle_root")) and self.config_root_path.name == "configs":
             self.parser["bundle_root"] = self.config_root_path.absolute().parent

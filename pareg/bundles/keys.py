@@ -7,7 +7,7 @@ from functools import cache
 from pydoc import locate
 from typing import Any
 
-from monai.bundle import ConfigComponent, ConfigParser, ReferenceResolver
+from monai.bundle import ComponentLocator, ConfigComponent, ConfigParser, ReferenceResolver
 
 from pareg.bundles import ROOT
 from pareg.core.errors import InputError
@@ -16,6 +16,8 @@ ENTRY_POINTS = ("initialize", "run", "finalize")
 ALWAYS_KNOWN = ("_meta_", "imports", "bundle_root", "dataset_dir", *ENTRY_POINTS)
 SECTIONS = ("train", "validate")
 """Their entries are keys in their own right."""
+_LOCATOR = ComponentLocator()
+"""Shared, since each one searches all of MONAI once."""
 WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -65,8 +67,8 @@ def _components(node: Any, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from _components(inner, inner_name)
 
 
-def _check_arguments(name: str, component: dict[str, Any], parser: ConfigParser) -> None:
-    arguments = ConfigComponent(component, locator=parser.locator)
+def _check_arguments(name: str, component: dict[str, Any]) -> None:
+    arguments = ConfigComponent(component, locator=_LOCATOR)
     target = locate(str(arguments.resolve_module_name()))
     # A bundle's own `scripts` cannot be imported yet, and MONAI names a target that it cannot find.
     parameters = inspect.signature(target).parameters if callable(target) else {}
@@ -88,17 +90,19 @@ def check_keys(parser: ConfigParser, overridden: Collection[str], starts: Collec
     for key, value in entries.items():
         if key in used:
             for name, component in _components(value, key):
-                _check_arguments(name, component, parser)
+                _check_arguments(name, component)
         elif key not in ALWAYS_KNOWN and (key in given or (key, value) not in _packaged_entries()):
-            if any(key == packaged for packaged, _ in _packaged_entries()):
+            if all(key != packaged for packaged, _ in _packaged_entries()):
+                known = ", ".join(name for name in entries if name in used and name not in ALWAYS_KNOWN)
+                raise InputError(f"this config has no key {key!r}; it has {known}")
+            if typed(value) is not False:  # what is switched off and absent is as the user wants it
                 raise InputError(f"the key {key!r} would have no effect: nothing that runs refers to it")
-            known = ", ".join(name for name in entries if name in used and name not in ALWAYS_KNOWN)
-            raise InputError(f"this config has no key {key!r}; it has {known}")
 
 
 def read_config(files: Any, overrides: Mapping[str, Any]) -> ConfigParser:
     """Config files with overrides, as MONAI merges them. Nothing is built yet."""
     parser = ConfigParser()
+    parser.locator = _LOCATOR
     parser.read_config(files)
     parser.update(dict(overrides))
     return parser

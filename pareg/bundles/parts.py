@@ -1,6 +1,6 @@
 """Small helpers that the configs call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +8,13 @@ from torch import Tensor, nn
 
 from pareg.bundles.guard import refusing
 from pareg.bundles.keys import typed
-from pareg.cli import summaries
 from pareg.core.errors import InputError
 from pareg.core.runtime import choose_device
 from pareg.io.weights import Role, read_weights
 from pareg.networks.adapters import AnySize
 from pareg.networks.unet import AttentionUNet
-from pareg.pipelines.registry import Kind, make_method
 from pareg.training.datasets import PreparedMovies
+from pareg.training.estimators import MovieEstimator, PairEstimator
 
 MODEL_IN_BUNDLE = Path("models", "model.pt")
 
@@ -63,25 +62,14 @@ def prepared_movies(stacks: Any, dataset_dir: str, layout: dict[str, Any], **opt
     return PreparedMovies(located(dataset_dir, stacks or []), layout=typed(layout), **options)
 
 
-def method(kind: Kind, name: str, settings: dict[str, Any], parts_for: str, **parts: Any) -> Any:
-    """The named method; if it is the one that a config's `parts` are for, it uses them."""
-    made = make_method(kind, name, dict(settings))
-    return made.with_parts(**parts) if name == parts_for else made
-
-
-def cases(dataset_dir: str, output_dir: str, **inputs: Any) -> list[dict[str, Any]]:
-    """The item of a dataset with these input files, and its output folder."""
-    return [{role: located(dataset_dir, files) for role, files in inputs.items() if files} | {"out": str(output_dir)}]
-
-
-def located(dataset_dir: str, files: str | Sequence[str]) -> Any:
-    """Relative paths start at `dataset_dir`."""
+def located(dataset_dir: Any, files: Any) -> Any:
+    """Relative paths start at `dataset_dir`, if there is one."""
     if isinstance(files, list | tuple):
         return [located(dataset_dir, file) for file in files]
-    return str(Path(str(dataset_dir)) / str(files))
+    return str(Path(str(typed(dataset_dir) or "")) / str(files))
 
 
-def summarise(results: Sequence[Any], verb: str, output_dir: str) -> None:
-    """Print what the command prints, and fail if it would."""
-    if not all(getattr(summaries, verb)(result, {"out": output_dir}) for result in results):
-        raise SystemExit(3)
+@refusing
+def estimator(kind: str, **keys: Any) -> Any:
+    """The estimator for `pairs` or for `movies`."""
+    return {"pairs": PairEstimator, "movies": MovieEstimator}[kind](**typed(keys))

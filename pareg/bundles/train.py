@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from pareg.bundles import ROOT
-from pareg.bundles.guard import root_cause
 from pareg.bundles.keys import check_keys, read_config
 from pareg.core.errors import InputError
 from pareg.core.runtime import library_call
@@ -22,6 +21,7 @@ from pareg.io.layout import Layout
 from pareg.io.result import versions
 from pareg.io.staging import staged_file
 from pareg.io.weights import Role, write_model
+from pareg.training.evaluator import root_cause
 from pareg.training.handlers import CHECKPOINT, MODEL
 from pareg.training.trainer import RegistrationTrainer
 

@@ -1,5 +1,6 @@
 """MONAI transforms on channel-first data. Each keeps MetaTensor geometry, and has a dictionary form ending in `d`."""
 
+from pareg.transforms.cases import ApplyResultd, LoadFramesd, LoadMovied, LoadPaird, SaveResultd
 from pareg.transforms.deforming import ApplyDeformation, ApplyDeformationd
 from pareg.transforms.fields import ReorientField, ReorientFieldd, as_warp_field, from_warp_field, to_warp_field
 from pareg.transforms.intensity import MedianFilter, MedianFilterd, PercentileNormalize, PercentileNormalized
@@ -26,6 +27,7 @@ __all__ = [
     "AffineInitialized",
     "ApplyDeformation",
     "ApplyDeformationd",
+    "ApplyResultd",
     "CleanFrame",
     "CleanFramed",
     "CorrectLines",
@@ -34,6 +36,9 @@ __all__ = [
     "FrangiVesselnessd",
     "InterpolateOddLines",
     "InterpolateOddLinesd",
+    "LoadFramesd",
+    "LoadMovied",
+    "LoadPaird",
     "MedianFilter",
     "MedianFilterd",
     "ModulateIntensity",
@@ -44,6 +49,7 @@ __all__ = [
     "RegisterPaird",
     "ReorientField",
     "ReorientFieldd",
+    "SaveResultd",
     "SegmentVessels",
     "SegmentVesselsd",
     "as_warp_field",

@@ -106,3 +106,8 @@ def test_training_leaves_the_process_as_it_found_it(short, tmp_path):
         record = pareg.train(odd, tmp_path / "model.pt", from_scratch=True, **BRIEF)
     assert state() == before
     assert np.isfinite(record["losses"]["frames"]).all()
+
+
+def test_local_ncc_for_other_dimensions_is_refused_by_name(refusal, short):
+    loss = {"loss::similarity": {"_target_": "LocalNormalizedCrossCorrelationLoss"}}
+    assert "spatial_dims=3" in refusal("lines/train", stacks=short, **loss, **BRIEF)

@@ -1,6 +1,6 @@
 # Run several methods and log them to MLflow, as `pareg compare` does.
 imports:
-  - $import pareg
+  - $import pareg.bundles.cases as cases
   - $import pareg.bundles.guard as guard
   - $import pareg.bundles.parts as parts
 dataset_dir: .
@@ -12,18 +12,16 @@ options: {}  # further keywords of pareg.compare, such as spacing or device
 output_dir: compared
 overwrite: false
 
-comparison:
-  _target_: pareg.jobs.compare.compare
-  _mode_: callable
-  inputs: $parts.located(@dataset_dir, [@stack])
-  out: $str(@output_dir)
-  landmarks: $@landmarks and parts.located(@dataset_dir, @landmarks)
-  methods: "@methods"
-  settings: "@settings"
-  overwrite: "@overwrite"
-
 initialize:
   - $guard.check()
 run:
   - $guard.require(stack=@stack)
-  - $parts.summarise([@comparison(**@options)], "compare", @output_dir)
+  - _target_: pareg.bundles.cases.compare
+    inputs: ["@stack"]
+    dataset_dir: "@dataset_dir"
+    landmarks: "@landmarks"
+    out: $str(@output_dir)
+    methods: "@methods"
+    settings: "@settings"
+    options: "@options"
+    overwrite: $parts.flag(@overwrite)

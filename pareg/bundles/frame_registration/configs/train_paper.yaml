@@ -1,7 +1,6 @@
 # On top of train.yaml: the frame network and two-stage training of Hong 2024 (Section 3.2.2).
 model: null
 line_model: null  # weights from line_correction; without them, lines are corrected as in `spline`
-epochs: 20
 steps: 319  # per epoch: 6,380 in all
 batch_size: 1
 crop: null
@@ -15,7 +14,6 @@ preprocessing:
     - _target_: pareg.transforms.MedianFilter
 network_def:
   _target_: pareg.networks.unet.AttentionUNet
-  channels: [16, 32, 32, 32]
 inferer:
   _target_: pareg.pipelines.sequences.learned.DenseInferer
 loss:

@@ -1,5 +1,3 @@
-# On top of inference.yaml: also score the result against landmarks, and log every figure to MLflow.
-landmarks: null  # frame,fixed_x,fixed_y,moving_x,moving_y in pixels; without them, all figures but TRE
+# On top of inference.yaml: also write the figures of a lone case to CSV files. Give --landmarks for TRE.
 output_dir: evaluated
-track: true
-dataset::data: $parts.cases(@dataset_dir, @output_dir, stack=@stack, also=@also, landmarks=@landmarks)
+handlers::0::_disabled_: false

@@ -1,118 +1,111 @@
-# Align two scans, as `pareg register` does. With paper.yaml on top, the method is `muvinn-paper`.
+# Align pairs of scans, as `pareg register` does. With paper.yaml on top, the method is `muvinn-paper`.
 imports:
-  - $import torch
-  - $import pareg
-  - $from pareg.bundles import ROOT
+  - $import pareg.bundles.cases as cases
   - $import pareg.bundles.guard as guard
   - $import pareg.bundles.parts as parts
-  - $import pareg.pipelines.pairs.methods.muvinn as muvinn
-  - $import pareg.pipelines.pairs.methods.muvinn_paper as muvinn_paper
-bundle_root: $str(ROOT / "volume_registration")
-dataset_dir: .
+  - $from pareg.pipelines.pairs.scan import Vesselness
+bundle_root: $guard.bundle_root("volume_registration")
+
+# The cases: a datalist, or the files of one
+datalist: null  # a JSON file whose `testing` rows have an id and the keys below; results go to output_dir/ID
+dataset_dir: null  # where relative paths start; by default the datalist's folder, or the working one
 fixed: null
 moving: null
 landmarks: null
 fixed_mask: null  # such as the cup
+moving_mask: null
 depth_map: null
-spatial_dims: 3
+also: null  # a list of further images or label maps on the moving scan
+
 method: muvinn  # or elastix, demons
+spatial_dims: 3  # of network_def; it counts once that is changed
 output_dir: registered
 overwrite: false
-track: true
-seed: 0
-device: auto
 report: true
-settings: {}  # of the method, as far as the parts below do not replace them
+track: true
+device: auto
+seed: 0
+settings: {}  # of the method
 options: {}  # further keywords of pareg.register, such as spacing
 
-preprocessing:  # from intensity to vesselness; lengths are in working voxels
+loading:
+  _target_: Compose
+  transforms:
+    - {_target_: pareg.transforms.LoadPaird, options: $parts.typed(@options)}
+dataset:
+  _target_: Dataset
+  data: $cases.rows(@datalist, @dataset_dir, fixed=@fixed, moving=@moving, landmarks=@landmarks, fixed_mask=@fixed_mask, moving_mask=@moving_mask, depth_map=@depth_map, also=@also)
+  transform: $@loading
+
+preprocessing:  # from intensity to vesselness, on the copies that the method sees; lengths are in working voxels
   _target_: Compose
   transforms:
     - _target_: pareg.transforms.FrangiVesselness
-      sigmas: [1, 2]
+      sigmas: $Vesselness.sigmas
     - _target_: pareg.transforms.ModulateIntensity
-      floor: 0.5
-network_def:
-  _target_: pareg.networks.siren.Siren
+      floor: $Vesselness.floor
+
+# Each `_target_` below gives the method's own part, as its settings make it. Add arguments, or name another class.
+stock:
+  _target_: pareg.bundles.methods.PairParts
+  method: "@method"
+  settings: "@settings"
   spatial_dims: "@spatial_dims"
-  width: 512
-  depth: 1
-  omega: 24
-  spectral: true
   seed: "@seed"
-loss:
-  _target_: pareg.core.similarity.RobustPatchNCCLoss
-optimizer:  # for a network that is no Siren, use pareg.pipelines.pairs.adam.Adam
-  _target_: pareg.pipelines.pairs.gauss_newton.GaussNewton
-schedule:
-  - _target_: pareg.pipelines.pairs.patch_fit.Level
-    features: $muvinn.BlurredVessels(4)
-    steps: 8
-    patches: 500
-    pitch: 4.0
-    penalty: 2.0
-  - _target_: pareg.pipelines.pairs.patch_fit.Level
-    features: $muvinn.BlurredVessels(3)
-    steps: 8
-    patches: 1000
-    pitch: 3.0
-    penalty: 0.6
-  - _target_: pareg.pipelines.pairs.patch_fit.Level
-    features: $muvinn.BlurredVessels(2)
-    steps: 8
-    patches: 1500
-    pitch: 2.0
-    penalty: 0.2
-  - _target_: pareg.pipelines.pairs.patch_fit.Level
-    features: $muvinn.BlurredVessels(1)
-    steps: 4
-    patches: 2500
-    pitch: 1.2
-    penalty: 0.08
-  - _target_: pareg.pipelines.pairs.patch_fit.Level
-    features: $muvinn.working_intensity
-    steps: 4
-    patches: 3000
-    pitch: 1.0
-    penalty: 0.03
-  - _target_: pareg.pipelines.pairs.patch_fit.Level
-    features: $muvinn.finest_intensity
-    steps: 4
-    patches: 6000
-    pitch: 0.5
-    penalty: 0.01
-    side: 7
+start:  # PoseSearch, which is rigid. The affine start is pareg.pipelines.pairs.start.AffineStart
+  _target_: $@stock.maker("start")
+network_def:  # Siren
+  _target_: $@stock.maker("network_def")
+loss:  # RobustPatchNCCLoss
+  _target_: $@stock.maker("loss")
+optimizer:  # GaussNewton. A network that is no Siren needs pareg.pipelines.pairs.adam.Adam
+  _target_: $@stock.maker("optimizer")
+schedule:  # CoarseToFine. A list of pareg.pipelines.pairs.patch_fit.Level serves too
+  _target_: $@stock.maker("schedule")
 inferer:  # the Ignite trainer that fits the network to each pair
   _target_: pareg.training.FitTrainer
-  handlers:
-    - {_target_: ignite.handlers.ProgressBar, disable: null}
+  handlers: []
 solver:
-  _target_: pareg.bundles.parts.method
-  kind: pairs
-  name: "@method"
-  settings: "@settings"
-  parts_for: muvinn
-  preparation:
-    _target_: pareg.transforms.base.OnVolume
-    transform: "@preprocessing"
-  network: "@network_def"
+  _target_: $@stock.method
+  preprocessing: "@preprocessing"
+  start: "@start"
+  network_def: "@network_def"
   loss: "@loss"
   optimizer: "@optimizer"
   schedule: "@schedule"
-  trainer: "@inferer"
+  inferer: "@inferer"
+estimator: $parts.estimator("pairs", method=@solver, options=@options, device=@device, seed=@seed)
 
-dataset:
-  _target_: Dataset
-  data: $parts.cases(@dataset_dir, @output_dir, fixed=@fixed, moving=@moving, landmarks=@landmarks, fixed_mask=@fixed_mask, depth_map=@depth_map)
+postprocessing:  # sees `pred`, the registered image, `label`, the fixed one, and `result`
+  _target_: Compose
+  transforms:
+    - {_target_: pareg.transforms.ApplyResultd, keys: also, allow_missing_keys: true}
+saving:
+  _target_: pareg.transforms.SaveResultd
+  output_dir: "@output_dir"
+  report: $parts.flag(@report)
+  track: $parts.flag(@track)
+  overwrite: $parts.flag(@overwrite)
+key_metric:
+  tre: {_target_: pareg.training.Score, name: tre}
+additional_metrics:
+  psnr: {_target_: pareg.training.Score, name: psnr}
+  ncc: {_target_: pareg.training.Score, name: ncc}
+  ssim: {_target_: pareg.training.Score, name: ssim}
+  dsc: {_target_: pareg.training.Score, name: dsc}
+handlers:
+  - {_target_: MetricsSaver, _disabled_: $not parts.typed(@datalist), save_dir: $str(@output_dir), metric_details: "*"}
 evaluator:
-  _target_: pareg.training.JobEvaluator
-  job: $pareg.register
+  _target_: pareg.training.CaseEvaluator
   dataset: "@dataset"
-  options: $dict(method=@solver, device=@device, seed=@seed, report=parts.flag(@report), track=parts.flag(@track), overwrite=parts.flag(@overwrite), **@options)
+  estimator: "@estimator"
+  postprocessing: "@postprocessing"
+  saving: "@saving"
+  key_val_metric: "@key_metric"
+  additional_metrics: "@additional_metrics"
+  val_handlers: "@handlers"
 
 initialize:
   - $guard.check()
 run:
-  - $guard.require(fixed=@fixed, moving=@moving)
-  - $@evaluator.run()
-  - $parts.summarise(@evaluator.results, "register", @output_dir)
+  - $cases.run(@evaluator, "fixed", "moving")

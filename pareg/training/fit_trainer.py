@@ -1,11 +1,11 @@
-"""Ignite engines that drive the same code as the commands."""
+"""The Ignite engine that fits a network to one pair."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from ignite.engine import Engine, Events
-from monai.engines import Evaluator
+from ignite.handlers import ProgressBar
 
 from pareg.pipelines.pairs.patch_fit import PatchFit
 
@@ -18,8 +18,12 @@ class FitTrainer(Engine):
 
     def __init__(self, handlers: Sequence[Any] = ()) -> None:
         super().__init__(lambda engine, fit: {"loss": fit.step()})
-        for handler in handlers:
+        self.handlers = handlers
+        for handler in (ProgressBar(disable=None, desc="fitting"), *handlers):
             handler.attach(self)
+
+    def described(self) -> dict[str, Any]:
+        return {"handlers": self.handlers}
 
     def __call__(self, fit: PatchFit) -> list[float]:
         losses: list[torch.Tensor] = []
@@ -33,23 +37,3 @@ class FitTrainer(Engine):
         with self.add_event_handler(Events.ITERATION_COMPLETED, note):
             self.run([fit] * fit.total_steps, max_epochs=1)
         return torch.stack(losses).tolist()
-
-
-class JobEvaluator(Evaluator):
-    """Calls `job`, such as `pareg.register`, with each item of `dataset` and the `options` as keywords."""
-
-    def __init__(
-        self,
-        job: Callable[..., Any],
-        dataset: Iterable[Mapping[str, Any]],
-        options: Mapping[str, Any],
-        val_handlers: Sequence[Any] = (),
-    ) -> None:
-        items = list(dataset)
-        super().__init__("cpu", items, len(items), val_handlers=val_handlers, decollate=False)
-        self.job, self.options, self.network = job, options, None
-        self.results: list[Any] = []
-
-    def _iteration(self, engine: Engine, batchdata: Mapping[str, Any]) -> dict[str, Any]:
-        self.results.append(self.job(**batchdata, **self.options))
-        return {"result": self.results[-1]}
