@@ -1,0 +1,100 @@
+"""A-lines, their envelopes and the depth of their peaks, and how weak a signal may be."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pareg.core.errors import InputError
+
+SIGNALS = ("auto", "rf", "amplitude")
+FEWEST_SAMPLES = 12
+"""A shorter depth axis holds slices: it has no room for a pulse and a baseline."""
+SAMPLED_LINES = 20_000
+CLEAR = 4.0
+"""A value that lies this many deviations of the noise from another differs from it."""
+LEAST_OPPOSED, MOST_NET = 0.15, 0.3
+"""A transducer's pulse has this share of its energy on its weaker side, and its two sides cancel to this share."""
+NOISE_LEVEL, NOISE_PEAKS, FAINTEST = 8.0, 5.0, 0.01
+"""In its own deviations, the highest mean of rectified noise and its highest peaks above that; and the share of the
+brightest vessels below which nothing counts, even without noise."""
+
+
+def deviation(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndarray:
+    """The standard deviation of Gaussian values around zero, whatever a minority of others does."""
+    return 1.4826 * np.median(np.abs(values), axis)
+
+
+@dataclass(frozen=True, eq=False)
+class ALines:
+    """What runs along the depth of (frames, depth, channels, ...) values."""
+
+    bipolar: bool
+    """Whether these are pulses as a transducer gives them, and no amplitudes yet."""
+    offsets: np.ndarray
+    """For each channel, what the digitizer reads without a signal."""
+
+    @classmethod
+    def of(cls, sample: np.ndarray, signal: str = "auto") -> "ALines":
+        if signal not in SIGNALS:
+            raise InputError(f"signal must be auto, rf or amplitude, not {signal!r}")
+        depth, channels = sample.shape[1:3]
+        if signal == "rf" and depth < FEWEST_SAMPLES:
+            raise InputError(f"--signal rf needs A-lines of {FEWEST_SAMPLES} samples or more along Z, not {depth}")
+        if signal == "amplitude" or depth < FEWEST_SAMPLES:
+            return cls(False, np.zeros(channels, np.float32))
+        lines = sample.reshape(len(sample), depth, channels, -1)
+        lines = np.nan_to_num(lines[..., :: len(sample) * lines.shape[3] // SAMPLED_LINES | 1].astype(np.float32))
+        offsets = np.median(lines, (0, 1, 3))
+        lines -= offsets[:, None]
+        noise = deviation(lines, (0, 1, 3))
+        strong = lines * (np.abs(lines) > CLEAR * noise[:, None])
+        energies = [np.square(side, dtype=float).sum() for side in (strong.clip(0), strong.clip(None, 0))]
+        pulsed = strong.any(1)
+        net, gross = (np.abs(sums[pulsed]).sum(dtype=float) for sums in (lines.sum(1), np.abs(lines).sum(1)))
+        bipolar = signal == "rf" or (min(energies) > LEAST_OPPOSED * sum(energies) and net < MOST_NET * gross)
+        # The median of an envelope's noise is no offset: it lies within that noise of zero.
+        return cls(bool(bipolar), np.where(np.abs(offsets) > CLEAR * noise, offsets, 0))
+
+    def envelope(self, values: np.ndarray) -> np.ndarray:
+        """The amplitude at every sample, in float32: for pulses, the magnitude of the analytic signal."""
+        lines = np.array(values, np.float32, order="C")
+        if not self.bipolar:
+            lines -= self.offsets.reshape(-1, *[1] * (values.ndim - 3))
+            return np.abs(lines, out=lines) if values.shape[1] > 1 else lines
+        for frame in torch.from_numpy(lines):
+            frame -= frame.mean(0)  # each A-line's own, since offsets drift
+            torch.hypot(frame, torch.fft.irfft(torch.fft.rfft(frame, dim=0).mul_(-1j), len(frame), 0), out=frame)
+        return lines
+
+
+def peak_depths(envelope: np.ndarray) -> np.ndarray:
+    """Of (frames, depth, ...): where each A-line is highest, between samples by a parabola through three."""
+    peak = envelope.argmax(1, keepdims=True)
+    before, at, after = (
+        np.take_along_axis(envelope, (peak + step).clip(0, envelope.shape[1] - 1), 1) for step in (-1, 0, 1)
+    )
+    bend = 2 * at - before - after
+    inner = (peak > 0) & (peak < envelope.shape[1] - 1) & (bend > 0)
+    return (peak + np.divide(after - before, 2 * bend, out=np.zeros_like(bend), where=inner))[:, 0].astype(np.float32)
+
+
+def weakest_signal(amplitudes: np.ndarray) -> float:
+    """The least amplitude that noise does not explain, in (..., rows, columns) images.
+
+    Noise is read off the darkest quarter of their blocks of 4 by 4 pixels; blocks without data, or of zeros, aside.
+    """
+    rows, columns = (size // 4 for size in amplitudes.shape[-2:])
+    blocks = amplitudes[..., : 4 * rows, : 4 * columns].reshape(-1, rows, 4, columns, 4).swapaxes(2, 3)
+    blocks = blocks.reshape(-1, 4, 4)[:: blocks.size // 2_000_000 | 1].astype(np.float32)
+    blocks = blocks[np.isfinite(blocks).all((1, 2))]
+    filled = blocks[blocks.any((1, 2))]
+    if not len(filled):
+        return 0.0
+    # Chosen by other rows than are read, or the choice would favour quiet noise.
+    brightness, peak = np.abs(filled[:, ::2]).sum((1, 2)), float(np.percentile(filled, 99.9))
+    dark = filled[brightness <= np.percentile(brightness, 25), 1::2]
+    noise = float(deviation(dark[..., 2:] - dark[..., :2])) / np.sqrt(2)
+    weakest = min(float(np.median(dark)), NOISE_LEVEL * noise) + NOISE_PEAKS * noise
+    cleared = len(filled) < 0.9 * len(blocks) and weakest > peak / 2  # the background has been set to zero already
+    return max(0 if cleared else float(weakest), FAINTEST * peak)
