@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import fire
 import monai.bundle
@@ -55,7 +55,7 @@ def _check(flags: dict[str, Any]) -> None:
     overrides = {key: value for key, value in flags.items() if key not in MONAI_FLAGS}
     starts = [*ENTRY_POINTS, *(flags[name] for name in ("init_id", "run_id", "final_id") if flags.get(name))]
     if flags.get("tracking"):
-        starts += DEFAULT_MLFLOW_SETTINGS["configs"]
+        starts += cast(dict, DEFAULT_MLFLOW_SETTINGS["configs"])
     check_keys(read_config(flags["config_file"], overrides), overrides, starts)
 
 

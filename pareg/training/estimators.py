@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from pareg.core.errors import InputError
 from pareg.core.runtime import library_call
+from pareg.io.formats import check_writable
+from pareg.io.stack_writer import STACK_FORMATS
 from pareg.jobs.register import register_case
 from pareg.jobs.stabilize import stabilize_case
 from pareg.pipelines.registry import make_method
@@ -52,6 +55,8 @@ class PairEstimator:
     def __init__(self, method: Any, options: Mapping[str, Any], **keys: Any) -> None:
         self.method = method
         self.options = _joined(options, keys, [*_keywords(register_case), *LoadPaird.option_names()])
+        if "format" in options:
+            check_writable(Path(f"registered.{options['format']}"))
 
     def __call__(self, data: Row) -> dict[Any, Any]:
         grid = data["case"].images["fixed"].grid
@@ -71,6 +76,8 @@ class MovieEstimator:
     def __init__(self, method: Any, options: Mapping[str, Any], **keys: Any) -> None:
         self.method = method
         self.options = _joined(options, keys, [*_keywords(Stabilizer, stabilize_case), *LoadMovied.option_names()])
+        if "format" in options:
+            check_writable(Path(f"registered.{options['format']}"), STACK_FORMATS)
 
     def __call__(self, data: Row) -> dict[Any, Any]:
         folder = data["delivery"].folder if "delivery" in data else None

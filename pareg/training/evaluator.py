@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -87,11 +87,12 @@ class CaseEvaluator(Evaluator):
         return data
 
     def _finished(self, index: int) -> Row:
-        with nullcontext({}) if self.saving is None else self.saving.staged(self.dataset.data[index]) as staging:
+        with ExitStack() as folder:
+            staging = {} if self.saving is None else folder.enter_context(self.saving.staged(self.dataset.data[index]))
             try:
                 data = self._estimated(index, staging)
-                for step in filter(callable, (self.postprocessing, self.saving)):
-                    data = step(data)
+                for step in (self.postprocessing, self.saving):
+                    data = data if step is None else step(data)
             except RuntimeError as error:
                 raise root_cause(error) from None
         return data

@@ -71,8 +71,7 @@ class RegistrationTrainer(SupervisedTrainer):
         )
         validation, schedule = ValidationHandler(1, validator), LrScheduleHandler(scheduler, print_lr=False)
         # The checkpoints come before the given handlers, so that a refused run has started no log.
-        for handler in (dataset, validation, schedule, self.checkpoints, *train_handlers):
-            handler.attach(self)
+        self._register_handlers([dataset, validation, schedule, self.checkpoints, *train_handlers])
 
     def _parameters(self) -> dict[str, Any]:
         parameters = {

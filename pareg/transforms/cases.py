@@ -154,7 +154,7 @@ class SaveResultd(Transform):
         return Store(self.output_dir)
 
     @contextmanager
-    def staged(self, row: Row) -> Iterator[dict[str, Any]]:
+    def staged(self, row: Row) -> Iterator[Row]:
         """Gives further entries for the row: the `delivery` to which its result goes."""
         out = self.folder_of(row)
         try:
