@@ -68,6 +68,7 @@ def add_layout(parser: Parser, *, movie: bool) -> None:
     group.add_argument("--axes", help="the array's axes, from T Z C Y X, such as YXT")
     group.add_argument("--shape", type=int, nargs="+", metavar="N", help="of raw binary, slowest axis first")
     group.add_argument("--dtype", help="of raw binary, such as uint16 or '>f4'")
+    group.add_argument("--header", type=int, metavar="BYTES", help="of raw binary: what to skip before the values")
     if movie:
         group.add_argument("--interval", type=float, metavar="S", help="seconds between time points")
         group.add_argument("--interleaved", type=int, metavar="N", help="frames cycle through N wavelengths")

@@ -1,7 +1,9 @@
 """Arrays that know their grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import torch
@@ -10,7 +12,10 @@ from torch import Tensor
 from pareg.core.errors import InputError
 from pareg.core.filters import gaussian, resize
 from pareg.core.grid import Grid
+from pareg.core.labels import is_label_map
 from pareg.core.sampling import sample
+
+Kind = Literal["image", "labels", "colour"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +24,13 @@ class Image:
 
     values: np.ndarray
     grid: Grid
+    frames: int = 1
+    """How many time points the channels are, each with the same number of them."""
+    interval_s: float | None = None
+    colour: bool = False
+    """Whether the channels of a time point are red, green and blue."""
+    notes: tuple[str, ...] = ()
+    """What was left out of its file."""
 
     def __post_init__(self) -> None:
         if self.values.shape[-self.grid.ndim :] != self.grid.shape or self.values.ndim > self.grid.ndim + 1:
@@ -29,6 +41,19 @@ class Image:
         """The values with a channel axis, also where there is only one."""
         return self.values if self.values.ndim > self.grid.ndim else self.values[None]
 
+    @cached_property
+    def kind(self) -> Kind:
+        return "colour" if self.colour else "labels" if is_label_map(self.values) else "image"
+
+    def arranged(self, order: str) -> tuple[np.ndarray, str]:
+        """The values and their axes, those of `order` that it has. Colours are S where `order` has that, else C."""
+        values = self.channels.reshape(self.frames, -1, *self.grid.shape)
+        channel = "S" if self.colour and "S" in order and values.shape[1] == 3 else "C"
+        axes = "T" * (self.frames > 1) + channel * (values.shape[1] > 1) + "ZYX"[-self.grid.ndim :]
+        values = values.squeeze(tuple(axis for axis in (0, 1) if values.shape[axis] == 1))
+        wanted = "".join(axis for axis in order if axis in axes)
+        return values.transpose([axes.index(axis) for axis in wanted]), wanted
+
     def placed_like(self, grid: Grid) -> "Image":
         """On `grid` if this image has its size and no place of its own, as a TIFF or an array has none."""
         if self.grid.shape != grid.shape:
@@ -36,7 +61,7 @@ class Image:
         unplaced = self.grid.unit != grid.unit or self.grid.matches(
             Grid.regular(grid.shape, grid.spacing[::-1].tolist())
         )
-        return Image(self.values, grid) if unplaced else self
+        return replace(self, grid=grid) if unplaced else self
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pareg.core.errors import InputError
+from pareg.core.labels import is_label_map as is_label_map
 from pareg.core.separable import apply_bands, kernel_band
 
 Interpolation = Literal["nearest", "linear", "cubic"]
@@ -20,6 +21,9 @@ _POLE = np.sqrt(3) - 2
 _PREFILTER = tuple((np.sqrt(3) * _POLE ** np.abs(np.arange(-12, 13))).tolist())
 _SPLINE_MARGIN = 2
 _REMAP_LIMIT = 2**15 - 1
+_REMAP_IS_EXACT = not cv2.__version__.startswith(("3.", "4."))
+"""Before version 5, OpenCV rounds positions to a 32nd of a pixel. Another package can put that in pareg's place."""
+_EDGE_SAMPLES = 4096
 
 
 def to_tensor(values: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
@@ -111,13 +115,26 @@ def sample(values: Tensor, index: Tensor, interpolation: Interpolation = "linear
         return _spline(_spline_coefficients(values), index)
     plain = not (values.is_cuda or values.requires_grad or index.requires_grad) and values.dtype == torch.float32
     frames = values.ndim == index.ndim == 4 and max(*values.shape, *index.shape) < _REMAP_LIMIT
-    backend = _remap if plain and frames else _grid_sample
+    backend = _remap if plain and frames and _REMAP_IS_EXACT else _grid_sample
     return backend(values, index, "bicubic" if interpolation == "cubic" else "bilinear")
 
 
 def warp(values: Tensor, displacement: Tensor, interpolation: Interpolation = "linear") -> Tensor:
     """`values` at each voxel plus its (batch, d, *image) displacement in voxels (Hong 2024, Eq. 1)."""
     return sample(values, displacement + identity_index(displacement.shape[2:], values.device), interpolation)
+
+
+def _negative_background(values: Tensor) -> Tensor | None:
+    """(batch, channels, 1...): the median of each image's edge where three quarters of that are negative, else 0.
+
+    There a margin of 0 would be brighter than the background, and often than the vessels. None if no image is so.
+    """
+    faces = [values.select(axis, end).flatten(2) for axis in range(2, values.ndim) for end in (0, -1)]
+    edge = torch.cat([face[..., :: max(face.shape[-1] // _EDGE_SAMPLES, 1)] for face in faces], -1)
+    negative = 4 * (edge < 0).sum(-1) >= 3 * edge.shape[-1]
+    if not negative.any():
+        return None
+    return (edge.nan_to_num(0, 0, 0).median(-1).values * negative).view(*values.shape[:2], *[1] * (values.ndim - 2))
 
 
 class Resampler:
@@ -132,6 +149,8 @@ class Resampler:
             raise InputError(f"interpolation must be nearest, linear or cubic, not {interpolation!r}")
         self.interpolation, self.shape = interpolation, tuple(values.shape[2:])
         self.values, self.gaps = values, None
+        self.fill = _negative_background(values) if values.dtype.is_signed else None
+        """What lies outside, where that is not 0."""
         if interpolation == "nearest" and not values.is_floating_point():
             return
         wide = values.element_size() > (4 if values.is_floating_point() else 2)
@@ -148,7 +167,7 @@ class Resampler:
         self.coefficients = _spline_coefficients(self.source) if self.splined else self.source
 
     def __call__(self, index: Tensor, *, border: int | None = None) -> Tensor:
-        """Outside the image the result is 0, or NaN in a channel with gaps.
+        """Outside the image the result is 0, a negative background, or NaN in a channel with gaps.
 
         With a `border`, only that many results from each edge can fall outside; with 0, the edge repeats instead.
         """
@@ -171,10 +190,12 @@ class Resampler:
             strips = [(*[slice(None)] * axis, end) for axis in range(2, found.ndim) for end in ends]
         for strip in strips:
             seen = inside(index[strip], self.shape)
-            if self.gaps is None:
+            if self.gaps is None and self.fill is None:
                 found[strip].mul_(seen.to(found.dtype))
             else:
-                found[strip] = torch.where(seen.bool(), found[strip], torch.where(self.gaps, torch.nan, 0.0))
+                fill = found.new_zeros(()) if self.fill is None else self.fill.to(found.dtype)
+                fill = fill if self.gaps is None else torch.where(self.gaps, torch.nan, fill)
+                found[strip] = torch.where(seen.bool(), found[strip], fill)
         return found
 
 
@@ -184,14 +205,3 @@ def to_array(values: Tensor, dtype: np.dtype) -> np.ndarray:
         values.round_()
     kind = torch.from_numpy(np.empty(0, dtype.newbyteorder("="))).dtype
     return values.to(kind).cpu().numpy()
-
-
-def is_label_map(values: np.ndarray) -> bool:
-    """Whether values are whole numbers, and either very few or constant over patches, as measurements are not."""
-    rows = values.reshape(-1, values.shape[-1])
-    rows = rows[rows.any(1)]
-    rows = rows[:: max(rows.size // 1_000_000, 1)]
-    if values.dtype.kind == "f" and (rows != np.rint(rows)).any():
-        return False
-    filled = (rows[:, 1:] != 0) & (rows[:, :-1] != 0)
-    return len(np.unique(rows)) <= 16 or (filled & (rows[:, 1:] == rows[:, :-1])).sum() > 0.8 * filled.sum()

@@ -11,18 +11,25 @@ from pareg.core.image import Image
 from pareg.core.resample import lookups
 from pareg.core.sampling import identity_index
 from pareg.io import itk
+from pareg.io.formats import suffix
 
 FIELD_FORMATS = (".nii", ".nii.gz", ".nrrd", ".mha")
 
 
 def write_field(path: Path, deformation: Deformation, grid: Grid) -> None:
-    """At every voxel of `grid`. ITK writes NIfTI with five dimensions and the vector intent, as ANTs needs."""
+    """At every voxel of `grid`. NIfTI gets five dimensions and the vector intent, as ANTs needs."""
     field = np.empty((*grid.shape, grid.ndim), np.float32)
     for slab, index in lookups(deformation, grid, grid, torch.device("cpu")):
         steps = index[0] - identity_index(tuple(index.shape[2:]))
         steps[0] -= slab.start
         field[slab] = steps.movedim(0, -1).numpy() @ grid.linear.T
-    itk.write(path, Image(np.moveaxis(field, -1, 0), grid))
+    image = Image(np.moveaxis(field, -1, 0), grid)
+    if suffix(path).startswith(".nii"):
+        from pareg.io import nifti
+
+        nifti.save(path, np.expand_dims(image.values.T, tuple(range(grid.ndim, 4))), grid, intent="vector")
+    else:
+        itk.write(path, image)
 
 
 def transformix_parameters(field: Path, grid: Grid) -> str:

@@ -5,13 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from os import PathLike
+from os.path import exists, isdir
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from pareg.core.errors import InputError
+from pareg.core.grid import Grid
 from pareg.core.image import Image
+from pareg.io import folder
 from pareg.io.source import Index, Source
 
 ImageLike: TypeAlias = str | PathLike[str] | np.ndarray | Image | Any
@@ -19,12 +22,17 @@ ImageLike: TypeAlias = str | PathLike[str] | np.ndarray | Image | Any
 
 MODULES = {
     **dict.fromkeys((".nii", ".nii.gz"), "nifti"),
-    **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd", ".dcm"), "itk"),
+    **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
+    **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
     **dict.fromkeys((".tif", ".tiff", ".btf", ".tf8"), "tiff"),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), "hdf5"),
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), "png"),
     **{".mat": "matlab", ".npy": "npy"},
 }
+Raw: TypeAlias = tuple[tuple[int, ...], str, int]
+"""The shape and type of a raw binary file, and the bytes before its values."""
+MAX_NIFTI_SHEAR = 1e-4
+"""The cosine between two axes up to which ITK takes them for perpendicular."""
 WRITABLE = (".nii", ".nii.gz", ".nrrd", ".mha", ".tif", ".tiff", ".h5", ".hdf5", ".mat", ".npy", ".png")
 
 
@@ -33,9 +41,10 @@ def suffix(path: Path) -> str:
 
 
 def split_variable(text: str | PathLike[str]) -> tuple[Path, str | None]:
-    """`file.mat:name` as the file and the name."""
+    """`file.mat:name` as the file and the name; likewise an image in a TIFF, and some files of a folder."""
     file, _, variable = str(text).rpartition(":")
-    if MODULES.get(suffix(Path(file))) in ("hdf5", "matlab") and not Path(text).exists():
+    container = MODULES.get(suffix(Path(file))) in ("hdf5", "matlab", "tiff")
+    if (container or (file and not set(variable) & set("/\\") and isdir(file))) and not exists(text):  # noqa: PTH110, PTH112
         return Path(file), variable
     return Path(text), None
 
@@ -61,43 +70,54 @@ def reading(name: object, kind: str = "") -> Iterator[None]:
         raise InputError(f"{name}: damaged, cut short or not a {kind} file ({detail})") from None
 
 
-def _open_path(path: Path, variable: str | None = None, raw: tuple[tuple[int, ...], str] | None = None) -> Source:
+def _open_path(path: Path, variable: str | None = None, raw: Raw | None = None) -> Source:
     kind = suffix(path)
     with reading(path, kind):
         if path.is_dir():
-            from pareg.io import folder
-
-            files = folder.frame_files(path)
-            source = (
-                folder.open_source(files, _open_path)
-                if files
-                else import_module("pareg.io.itk").open_dicom_series(path)
-            )
+            source = folder.open_source(path, variable, _open_path)
         elif not path.stat().st_size:
             raise InputError("the file is empty")
         elif kind in MODULES:
             source = import_module(f"pareg.io.{MODULES[kind]}").open_source(path, *([variable] if variable else []))
         elif raw:
             source = import_module("pareg.io.npy").open_raw(path, *raw)
+        elif folder.is_dicom(path):
+            source = import_module("pareg.io.dicom").open_source(path)
         else:
             raise InputError(f"unknown format; use {' '.join(MODULES)}, or --shape and --dtype for raw binary")
 
-    def read(index: Index) -> np.ndarray:
-        with reading(path, kind):
-            return source.read(index)
+    def guarded(source: Source) -> Source:
+        def read(index: Index) -> np.ndarray:
+            with reading(path, kind):
+                return source.read(index)
 
-    return replace(source, read=read)
+        other = source.alternative and guarded(replace(source.alternative, files=source.files))
+        return replace(source, read=read, files=source.files or (path,), name=str(path), alternative=other)
+
+    return guarded(source)
 
 
-def open_source(data: ImageLike, raw: tuple[tuple[int, ...], str] | None = None) -> Source:
-    """Any input as a `Source`. `raw` is the shape and type of a headerless file."""
+def files_of(data: ImageLike) -> list[Path]:
+    """Every file whose content makes up an input. Only headers are read."""
+    if not isinstance(data, str | PathLike):
+        return []
+    path, variable = split_variable(data)
+    spread = path.is_dir() or MODULES.get(suffix(path)) in ("itk", "tiff")
+    return list(_open_path(path, variable).files) if spread else [path]
+
+
+def open_source(data: ImageLike, raw: Raw | None = None) -> Source:
+    """Any input as a `Source`."""
     if isinstance(data, str | PathLike):
         return _open_path(*split_variable(data), raw)
     if isinstance(data, Source):
         return data
     if isinstance(data, Image):
         affine = data.grid.affine if data.grid.unit == "mm" else None
-        return Source.of(data.channels, "C" + "ZYX"[-data.grid.ndim :], affine)
+        values = data.channels.reshape(data.frames, -1, *data.grid.shape)
+        axes = ("TS" if data.colour else "TC") + "ZYX"[-data.grid.ndim :]
+        source = Source.of(values, axes, affine) if data.frames > 1 else Source.of(values[0], axes[1:], affine)
+        return replace(source, interval_s=data.interval_s)
     values = np.asarray(data.detach().cpu() if hasattr(data, "detach") else data)
     if not hasattr(data, "affine"):
         return Source.of(values)
@@ -122,6 +142,14 @@ def check_writable(path: Path, allowed: tuple[str, ...] = WRITABLE) -> None:
         raise InputError(f"{path.name}: cannot write this format; use one of {' '.join(allowed)}")
 
 
+def format_for(format: str, grid: Grid) -> str:
+    """`format`, or nrrd in place of NIfTI for a sheared volume, which ITK would read with another geometry."""
+    directions = grid.linear / grid.spacing
+    sheared = grid.ndim == 3 and np.abs(directions.T @ directions - np.eye(3)).max() > MAX_NIFTI_SHEAR
+    return "nrrd" if sheared and format in ("nii", "nii.gz") else format
+
+
 def write_image(path: Path, image: Image) -> None:
+    """Raises OSError unless the whole file was written."""
     check_writable(path)
     import_module(f"pareg.io.{MODULES[suffix(path)]}").write(path, image)

@@ -1,5 +1,7 @@
-"""NRRD, MetaImage and DICOM, and conversions to and from SimpleITK."""
+"""NRRD and MetaImage, and conversions to and from SimpleITK."""
 
+import math
+import re
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +12,22 @@ from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid, homogeneous
 from pareg.core.image import Image
-from pareg.io.source import Source, storable
+from pareg.io.itk_files import readable, writable
+from pareg.io.source import (
+    DEFLATE_RATIO,
+    MM_PER_UNIT,
+    NO_SPACING,
+    SECONDS_PER_UNIT,
+    Source,
+    check_stored,
+    in_plane,
+    in_units,
+    is_bare,
+    storable,
+)
+
+MAX_HEADER_BYTES = 1 << 20
+_SPACING_FIELDS = {"space directions", "spacings", "elementspacing", "elementsize"}
 
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
@@ -35,51 +52,82 @@ def field_to_deformation(field: sitk.Image, unit: str) -> Deformation:
     return Deformation(Grid(field.GetSize()[::-1], _affine(field), unit), sitk.GetArrayFromImage(field).astype(float))
 
 
-def _source(header: sitk.ImageFileReader, reader: sitk.ImageFileReader | sitk.ImageSeriesReader) -> Source:
-    shape, axes = header.GetSize()[::-1], "TZYX"[-header.GetDimension() :]
-    if header.GetNumberOfComponents() > 1:
-        shape, axes = (*shape, header.GetNumberOfComponents()), axes + "C"
-    values = cache(lambda: sitk.GetArrayFromImage(reader.Execute()))
-    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
-    return Source(shape, dtype, lambda index: values()[index], axes, _affine(header))
+def _fields(path: Path) -> dict[str, str]:
+    """The text header. ITK passes over its units, and makes up a spacing where there is none."""
+    with path.open("rb") as file:
+        text = file.read(MAX_HEADER_BYTES).decode("utf-8", "surrogateescape").replace("\r\n", "\n")
+    end = re.search(r"\n\n" if text.startswith("NRRD") else r"ElementDataFile.*", text)
+    lines = re.findall(r"^([^#:=\n]+?)\s*(?::=|:|=)[ \t]*(.*?)[ \t]*$", text[: end and end.end()], re.MULTILINE)
+    return {key.lower(): value for key, value in lines}
 
 
-def _header(path: Path | str) -> sitk.ImageFileReader:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    return reader
+def _data_files(path: Path, fields: dict[str, str]) -> list[Path] | None:
+    """The file with the values, if that is another one. None where there is a list of them."""
+    name = fields.get("elementdatafile") or fields.get("data file") or fields.get("datafile") or "LOCAL"
+    if name.upper() == "LOCAL":
+        return []
+    if name.startswith("LIST") or "%" in name:
+        return None
+    if not (path.parent / name).is_file():
+        raise InputError(f"its values are in {name}, which is missing")
+    return [path.parent / name]
+
+
+def _calibration(header: sitk.ImageFileReader, fields: dict[str, str]) -> tuple[np.ndarray | None, float | None]:
+    """The affine in mm, and the interval."""
+    stated = re.findall(r'"([^"]*)"', fields.get("space units") or fields.get("units", ""))
+    units = [unit for unit in stated if unit] or [fields.get("distanceunits", "mm").strip("?") or "mm"]
+    ndim, seconds = min(header.GetDimension(), 3), in_units(SECONDS_PER_UNIT, units[-1])
+    interval = float(fields.get("pareg_interval_s", 0)) or (seconds and seconds * header.GetSpacing()[-1])
+    scales = [in_units(MM_PER_UNIT, unit) for unit in (units * ndim)[:ndim]]
+    if fields.get("pareg_note") == NO_SPACING or not _SPACING_FIELDS & set(fields) or not all(scales[:2]):
+        return None, interval
+    affine = _affine(header)
+    affine[:-1] *= np.array([scale or 1.0 for scale in scales])[:, None]
+    return affine if all(scales) else in_plane(affine), interval
 
 
 def open_source(path: Path) -> Source:
-    header = _header(path)
-    return _source(header, header)
+    fields = _fields(path)
+    data = _data_files(path, fields)
+    header = sitk.ImageFileReader()
+    with readable(path, data or ()) as name:
+        header.SetFileName(name)
+        header.ReadImageInformation()
+    shape, axes = header.GetSize()[::-1], "TZYX"[-header.GetDimension() :]
+    if header.GetNumberOfComponents() > 1:
+        shape, axes = (*shape, header.GetNumberOfComponents()), axes + "C"
+    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
+    packed = fields.get("encoding", "raw") != "raw" or fields.get("compresseddata", "").lower() == "true"
+    if data is not None:
+        check_stored(
+            math.prod(shape) * dtype.itemsize, [path, *data][-1].stat().st_size, DEFLATE_RATIO if packed else 1
+        )
 
+    @cache
+    def values() -> np.ndarray:
+        with readable(path, data or ()) as name:
+            return sitk.GetArrayFromImage(sitk.ReadImage(name))
 
-def open_dicom_series(folder: Path) -> Source:
-    series = sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder))
-    if len(series) != 1:
-        raise InputError(f"the folder holds {len(series)} DICOM series and no TIFF, PNG or .npy frames; one is needed")
-    files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), series[0])
-    if len(files) == 1:
-        return open_source(Path(files[0]))
-    headers = [_header(file) for file in files]
-    steps = np.diff([header.GetOrigin() for header in headers], axis=0)
-    step = steps.mean(0)
-    if not step.any() or np.abs(steps - step).max() > 0.05 * np.linalg.norm(step):
-        raise InputError("the DICOM slices are not evenly spaced; is one missing or there twice?")
-    reader = sitk.ImageSeriesReader()
-    reader.SetFileNames(files)
-    first = _source(headers[0], reader)
-    affine = _affine(headers[0])
-    affine[:3, 0] = step
-    return Source((len(files), *first.shape[1:]), first.dtype, first.read, first.axes, affine)
+    affine, interval = _calibration(header, fields)
+    axes = axes.replace("Z", "T") if interval and "T" not in axes else axes
+    files = (path, *(data or ()))
+    return Source(shape, dtype, lambda index: values()[index], axes, affine, interval, oriented=True, files=files)
 
 
 def write(path: Path, image: Image) -> None:
-    values = np.moveaxis(image.values, 0, -1) if image.values.ndim > image.grid.ndim else image.values
+    """Channels are the components of a vector, and time is the fourth axis."""
+    values, grid = image.arranged("TZYXC")[0], image.grid
     values = values.astype(storable(values.dtype), copy=False)
-    try:
-        sitk.WriteImage(to_itk(values, image.grid), path)
-    except RuntimeError as error:
-        raise OSError(f"could not write {path.name}") from error
+    if image.frames > 1:
+        frames = [to_itk(frame, grid) for frame in values]
+        frames = frames if grid.ndim == 3 else [sitk.JoinSeries([frame]) for frame in frames]
+        stored = sitk.JoinSeries(frames, 0.0, image.interval_s or 1.0)
+        if image.interval_s:
+            stored.SetMetaData("pareg_interval_s", repr(image.interval_s))
+    else:
+        stored = to_itk(values, grid)
+    if is_bare(grid):
+        stored.SetMetaData("pareg_note", NO_SPACING)
+    with writable(path, values.nbytes) as name:
+        sitk.WriteImage(stored, name)

@@ -1,6 +1,9 @@
 """What the axes of an input mean: from its file or from the user, never from its sizes."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,8 +11,8 @@ import numpy as np
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image
-from pareg.io.formats import ImageLike, open_source, path_of, reading
-from pareg.io.source import Source
+from pareg.io.formats import ImageLike, Raw, open_source, reading
+from pareg.io.source import UNNAMED, Source, in_plane
 
 MAX_VALUES = 2_000_000_000
 """The most values in one volume or one frame: about fifty breast scans."""
@@ -33,6 +36,8 @@ class Layout:
     """Of a raw binary file, slowest axis first."""
     dtype: str | None = None
     """Of a raw binary file, such as `uint16` or `>f4`."""
+    header: int = 0
+    """Bytes before the values of a raw binary file."""
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> "Layout":
@@ -42,27 +47,78 @@ class Layout:
     def fitted_to(self, data: ImageLike) -> "Layout":
         """For a further input of a job: these axes hold only where they fit, and the file names no time axis."""
         source = open_source(data, self.raw)
-        fits = self.axes is not None and len(self.axes) == len(source.shape) and "T" not in (source.axes or "")
+        sizes = [len(form.shape) for form in (source, source.alternative) if form]
+        fits = self.axes is not None and len(self.axes) in sizes and "T" not in (source.axes or "")
         return self if fits else replace(self, axes=None)
 
+    def for_further(self, data: ImageLike, originals: Sequence[Path], variable: str | None = None) -> "Layout":
+        """For a file that a result is applied to, where this layout was stated for the input at one of `originals`.
+
+        What the file says itself holds, unless that input said the same and was corrected.
+        """
+        source, first = open_source(data, self.raw), None
+        if self.axes is None and self.spacing is None and self.interval is None:
+            return self
+        with suppress(InputError, StopIteration):
+            path = next(path for path in originals if path.exists())
+            first = open_source(f"{path}:{variable}" if variable else path, self.raw)
+
+        def holds(key: str) -> bool:
+            stated, corrected = getattr(source, key), getattr(first, key, None)
+            if stated is None or corrected is None or np.shape(stated) != np.shape(corrected):
+                return stated is None
+            return np.allclose(stated, corrected, rtol=1e-4)
+
+        axes = self.fitted_to(source).axes if source.axes is None or UNNAMED in source.axes else None
+        corrected_axes = first is not None and source.axes is not None and source.axes == first.axes
+        return replace(
+            self,
+            axes=self.axes if corrected_axes else axes,
+            spacing=self.spacing if holds("affine") else None,
+            interval=self.interval if holds("interval_s") else None,
+        )
+
+    def unheeded(self, notes: Sequence[str]) -> list[str]:
+        """Without those whose advice this layout has taken."""
+        given = [f"--{name}" for name in ("axes", "spacing") if getattr(self, name) is not None]
+        return [note for note in notes if not any(flag in note for flag in given)]
+
     @property
-    def raw(self) -> tuple[tuple[int, ...], str] | None:
+    def raw(self) -> Raw | None:
         if (self.shape is None) != (self.dtype is None):
             raise InputError("raw binary needs both --shape and --dtype")
-        return (self.shape, self.dtype) if self.shape and self.dtype else None
+        return (self.shape, self.dtype, self.header) if self.shape and self.dtype else None
+
+
+def _examples(source: Source, movie: bool) -> str:
+    """Axes that fit a source with unnamed ones."""
+    if movie and source.column_major and source.axes is None:
+        return "YXZC"[: len(source.shape) - 1] + "T"
+    examples = []
+    for form in filter(None, (source, source.alternative)):
+        for order in ("TZC", "TCZ") if movie else ("ZCT",):
+            free = [axis for axis in order if axis not in form.labels.replace("S", "C")][: form.labels.count(UNNAMED)]
+            letters = iter(sorted(free, key=("TZC" if movie else "TCZ").index))
+            examples.append("".join(next(letters, axis) if axis == UNNAMED else axis for axis in form.labels))
+    return " or ".join(dict.fromkeys(examples))
 
 
 class Arranged:
     """A source seen as (T, Z, C, Y, X), with length 1 for the axes that it lacks."""
 
     def __init__(self, data: ImageLike, layout: Layout, *, movie: bool) -> None:
-        self.name = str(path_of(data) or "the array")
-        self.source = open_source(data, layout.raw)
+        self.source = source = open_source(data, layout.raw)
+        self.name = source.name
+        if source.alternative and len(layout.axes or "") == len(source.alternative.shape):
+            self.source = source.alternative
+        self.notes = layout.unheeded(source.notes)
         self.layout, self.dtype = layout, self.source.dtype.newbyteorder("=")
         with reading(self.name):
             self._check_type(self.dtype)
             axes = self._axes(self.source, movie)
             self.colour, self.axes = "S" in axes, axes.replace("S", "C")
+            if {"C", "S"} <= set(axes):
+                raise InputError(f"axes {axes} have both channels and colours; give one channel")
             if len(set(self.axes)) < len(axes) or not set("YX") <= set(self.axes) <= set(ORDER):
                 raise InputError(f"axes {axes} must name Y and X, and T, Z and C at most once each")
             self.sizes = {axis: self.source.shape[self.axes.index(axis)] if axis in self.axes else 1 for axis in ORDER}
@@ -81,16 +137,23 @@ class Arranged:
             if len(self.layout.axes) != ndim:
                 raise InputError(f"--axes {self.layout.axes} does not fit an array of shape {source.shape}")
             return self.layout.axes.upper()
-        if source.axes is not None:
-            return source.axes
-        if ndim == 2 or (ndim == 3 and not (movie and source.column_major)):
-            return ("TYX" if movie else "ZYX")[-ndim:]
         if ndim < 2:
             raise InputError(f"an array of shape {source.shape} is no image")
-        example = (
-            ("YXZCT"[: ndim - 1] + "T" if source.column_major else "TZCYX"[: ndim - 2] + "YX") if movie else "CZYX"
+        labels = source.labels
+        free = [axis for axis in ("TZ" if movie else "ZT") + "C" if axis not in labels.replace("S", "C")]
+        if UNNAMED not in labels:
+            return labels
+        if labels.count(UNNAMED) == 1 and free and not (movie and source.column_major and source.axes is None):
+            return labels.replace(UNNAMED, free[0])
+        if labels.count(UNNAMED) > len(free):
+            raise InputError(f"an array of shape {source.shape} has more axes than time, depth and channels")
+        raise InputError(
+            f"nothing says what the axes of {source.shape} are; give --axes, such as {_examples(source, movie)}"
         )
-        raise InputError(f"nothing says what the axes of {source.shape} are; give --axes, such as {example}")
+
+    def named_notes(self) -> tuple[str, ...]:
+        """Each after the name of the file, without its folders, which may carry a patient's name."""
+        return tuple(f"{Path(self.name).name}: {note}" for note in dict.fromkeys(self.notes))
 
     def limit(self, values: int, what: str) -> None:
         if values > MAX_VALUES:
@@ -105,39 +168,58 @@ class Arranged:
         values = values.reshape(values.shape + (1,) * (5 - values.ndim)).transpose([axes.index(axis) for axis in ORDER])
         return values.astype(self.dtype, copy=False)
 
+    def _columns(self, spatial: str) -> list[int] | None:
+        """The affine's column for each of these axes. Where --axes renames the file's axes, their spacing follows."""
+        assert self.source.affine is not None
+        known, labels = "ZYX"[1 - len(self.source.affine) :], self.source.labels
+        stated = [labels[self.axes.index(axis)] if axis in self.axes else axis for axis in spatial]
+        # A file without a Z axis can only mean its slice spacing for the images that it has.
+        stated = ["Z" if "Z" not in labels and axis not in "YX" else axis for axis in stated]
+        return [known.index(axis) for axis in stated] if set(stated) <= set(known) else None
+
     def grid(self, spatial: str) -> Grid:
         """The grid along these of the axes ZYX."""
         shape, affine, spacing = [self.sizes[axis] for axis in spatial], self.source.affine, self.layout.spacing
-        columns = ["ZYX"[1 - len(affine) :].find(axis) for axis in spatial] if affine is not None else [-1]
         with reading(self.name):
             stated = Grid.regular(shape, spacing)
-            if affine is None or -1 in columns:
+            columns = None if affine is None else self._columns(spatial)
+            if affine is None or columns is None:
                 return stated
-            linear = affine[:-1, columns]
-            if len(linear) > len(shape) and (linear[2].any() or not np.linalg.det(linear[:2])):
-                # A slanted slice has no place in 2D, so only its spacing is kept.
-                own = Grid.regular(shape, np.linalg.norm(linear, axis=0)[::-1].tolist())
+            if not self.source.oriented and columns != sorted(columns):
+                found = Grid.regular(shape, np.linalg.norm(affine[:-1, columns], axis=0)[::-1].tolist())
             else:
-                own = Grid(tuple(shape), affine[np.ix_([*range(len(shape)), -1], [*columns, -1])])
+                found = Grid(tuple(shape), in_plane(affine, columns) if len(shape) == 2 else affine[:, [*columns, -1]])
             if spacing is None:
-                return own
-            return replace(own, affine=own.affine * np.r_[stated.spacing / own.spacing, 1])
+                return found
+            return replace(found, affine=found.affine * np.r_[stated.spacing / found.spacing, 1])
 
 
-def read_image(data: ImageLike, layout: Layout | None = None) -> Image:
-    """A 2D or 3D image. The volumes of a 4D file are its channels."""
-    arranged = Arranged(data, layout or Layout(), movie=False)
-    sizes = arranged.sizes
+def read_image(data: ImageLike, layout: Layout | None = None, *, movie: bool = False) -> Image:
+    """A 2D or 3D image. Its channels are those of each of its time points.
+
+    For a `movie` of 2D frames, slices count as frames where there is no time axis.
+    """
+    arranged = Arranged(data, layout := layout or Layout(), movie=movie)
+    sizes, shape = dict(arranged.sizes), arranged.source.shape
     arranged.limit(int(np.prod(list(sizes.values()), dtype=object)), "an image")
+    if movie and sizes["T"] == 1 and min(sizes["Y"], sizes["X"]) > 1:
+        sizes |= {"T": sizes["Z"], "Z": 1}
     spatial = "".join(axis for axis in "ZYX" if sizes[axis] > 1)
     if len(spatial) < 2:
-        raise InputError(f"{arranged.name}: an array of shape {arranged.source.shape} is no image")
+        raise InputError(f"{arranged.name}: an array of shape {shape} is no image")
     channels = sizes["T"] * sizes["C"]
-    if len(spatial) == 2 and arranged.layout.axes is None and channels > MAX_CHANNELS:
+    if len(shape) == 3 and len(spatial) == 2 and layout.axes is None and channels > MAX_CHANNELS and not movie:
+        volume = "".join(axis if axis in "YX" else "Z" for axis in arranged.axes)
         raise InputError(
-            f"{arranged.name}: the axes are {arranged.axes}, which makes {channels} channels of a 2D image; "
-            "for a volume give --axes ZYX, and for a movie use stabilize"
+            f"{arranged.name}: the axes are {arranged.axes}, which makes {channels} channels of a 2D image; for a "
+            f"volume give --axes {volume}, to register their mean --axes {arranged.axes}, and for a movie use stabilize"
         )
     grid = arranged.grid(spatial)
-    values = arranged.read().swapaxes(1, 2).reshape(channels, *grid.shape)
-    return Image(values[0] if channels == 1 else values, grid)
+    if grid.unit != "mm" and arranged.source.affine is not None:
+        arranged.notes.append("it states a pixel size but no distance between slices; give --spacing X Y Z")
+    values = arranged.read()
+    values = (values.swapaxes(1, 2) if sizes["Z"] > 1 else values).reshape(channels, *grid.shape)
+    interval = (layout.interval or arranged.source.interval_s) if sizes["T"] > 1 else None
+    return Image(
+        values[0] if channels == 1 else values, grid, sizes["T"], interval, arranged.colour, arranged.named_notes()
+    )

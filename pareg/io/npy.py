@@ -23,12 +23,13 @@ def open_source(path: Path) -> Source:
     return source.reversed() if fortran else source
 
 
-def open_raw(path: Path, shape: Sequence[int], dtype: str) -> Source:
+def open_raw(path: Path, shape: Sequence[int], dtype: str, header: int = 0) -> Source:
     kind, size = np.dtype(dtype), path.stat().st_size
     needed = int(np.prod(shape, dtype=object)) * kind.itemsize
-    if needed != size:
-        raise InputError(f"the file has {size} bytes, but {tuple(shape)} values of {kind} take {needed}")
-    return Source(tuple(shape), kind, mapped(path, shape, kind, 0, size))
+    if header < 0 or header + needed != size:
+        advice = f"; if the rest comes before them, give --header {size - needed}" if size > needed else ""
+        raise InputError(f"the file has {size} bytes, but {tuple(shape)} values of {kind} take {needed}{advice}")
+    return Source(tuple(shape), kind, mapped(path, shape, kind, header, size))
 
 
 def create(path: Path, shape: Sequence[int], dtype: np.dtype) -> int:
@@ -39,5 +40,7 @@ def create(path: Path, shape: Sequence[int], dtype: np.dtype) -> int:
 
 
 def write(path: Path, image: Image) -> None:
-    with path.open("wb") as file:
-        np.save(file, image.values)
+    values = np.ascontiguousarray(image.arranged("TZCYXS")[0] if image.frames > 1 else image.values)
+    create(path, values.shape, values.dtype)
+    with path.open("ab") as file:  # `numpy.save` does not notice a failure to write its last bytes
+        file.write(values.data)

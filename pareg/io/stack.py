@@ -9,12 +9,16 @@ import numpy as np
 
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
+from pareg.core.image import Kind
+from pareg.core.labels import are_label_maps
 from pareg.core.runtime import progress
-from pareg.core.sampling import Interpolation, is_label_map
+from pareg.core.sampling import Interpolation
 from pareg.io.formats import ImageLike, suffix
 from pareg.io.layout import MAX_CHANNELS, Arranged, Layout
+from pareg.io.source import MATLAB_ORDER as MATLAB_ORDER
 
-MATLAB_ORDER = "YXSZCT"
+SURVEYED_VALUES = 1 << 20
+"""How many values are read at once to tell labels from measurements."""
 
 
 class Stack:
@@ -23,12 +27,18 @@ class Stack:
     def __init__(self, data: ImageLike, layout: Layout | None = None) -> None:
         self.layout = layout = layout or Layout()
         self._file = file = Arranged(data, layout, movie=True)
-        self.name, self.dtype, self.colour, self.interleaved = file.name, file.dtype, file.colour, layout.interleaved
+        self.name, self.dtype, self.colour, self.notes = file.name, file.dtype, file.colour, file.named_notes()
+        # The names of a folder's files may have sorted the channels already.
+        sorted_already = len(file.source.files) > 1 and file.sizes["C"] == layout.interleaved
+        self.interleaved = 1 if sorted_already else layout.interleaved
         self.interval_s = layout.interval or (file.source.interval_s or 0) * self.interleaved or None
         self._time = "T" if file.sizes["T"] > 1 or (layout.axes and "T" in file.axes) else "Z"
         count, depth, channels = file.sizes[self._time], file.sizes["Z"] if self._time == "T" else 1, file.sizes["C"]
         if count == 1 and channels > MAX_CHANNELS and layout.axes is None:
-            raise InputError(f"{self.name}: the file calls its {channels} images channels; for frames give --axes TYX")
+            frames = file.axes.replace("T", "?").replace("C", "T").replace("?", "C")
+            raise InputError(
+                f"{self.name}: the file calls its {channels} images channels; for frames give --axes {frames}"
+            )
         if self.interleaved < 1 or count % self.interleaved or (self.interleaved > 1 and channels > 1):
             raise InputError(
                 f"{self.name}: {count} frames of {channels} channel(s) are no groups of {self.interleaved}"
@@ -62,9 +72,18 @@ class Stack:
         return stack
 
     @cached_property
+    def kind(self) -> Kind:
+        """Decided on all frames, though one that is plainly a measurement ends the search."""
+        if self.colour:
+            return "colour"
+        length = max(SURVEYED_VALUES // int(np.prod(self.frame_shape)), 1)
+        starts = range(0, len(self), length)
+        return "labels" if are_label_maps((self.read(n, n + length) for n in starts), len(starts)) else "image"
+
+    @cached_property
     def interpolation(self) -> Interpolation:
         """The default for these values."""
-        return "nearest" if is_label_map(self.read(len(self) // 2, len(self) // 2 + 1)) else "cubic"
+        return "nearest" if self.kind == "labels" else "cubic"
 
     def runs(self, label: str, length: int) -> Iterator[tuple[int, int]]:
         """The start and end of each run of frames, under a progress bar."""

@@ -228,6 +228,13 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         csv.writer(file).writerows([_cell(value) for value in row] for row in (header, *rows))
 
 
+def append_row(path: Path, row: Mapping[str, object]) -> None:
+    """A new file gets the keys as its header first."""
+    with path.open("a", newline="", encoding="utf-8") as file:
+        rows = [row.values()] if file.tell() else [row.keys(), row.values()]
+        csv.writer(file).writerows(map(_cell, cells) for cells in rows)
+
+
 def write_rows(path: Path, rows: Sequence[Mapping[str, object]], first: Sequence[str] = ()) -> None:
     """A column for every key of any row, after the `first` ones."""
     columns = list(dict.fromkeys([*first, *(key for row in rows for key in row)]))

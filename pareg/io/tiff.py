@@ -1,11 +1,12 @@
 """TIFF: plain, BigTIFF, ImageJ hyperstacks and OME."""
 
-import logging
+import math
+import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from logging.handlers import BufferingHandler
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from xml.etree import ElementTree
 
@@ -15,80 +16,126 @@ import tifffile
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image
-from pareg.io.source import MM_PER_UNIT, SECONDS_PER_UNIT, Index, Source, mapped, spacing_affine, storable
+from pareg.io import tiff_calibration
+from pareg.io.joining import joined
+from pareg.io.source import Source, listing, selector, storable
+from pareg.io.tiff_pages import POSITIONS, from_series, page_runs, quiet
+
+_THUMBNAIL_SHARE = 0.1
 
 
 @contextmanager
-def _refusing_damage() -> Iterator[None]:
-    """tifffile only logs a broken chain of pages, and goes on with the frames before the break."""
-    records = BufferingHandler(1000)
-    tifffile.logger().addHandler(records)
-    try:
-        yield
-    finally:
-        tifffile.logger().removeHandler(records)
-    for record in records.buffer:
-        message = record.getMessage()
-        if (record.levelno >= logging.ERROR and "TiffTag" not in message) or "missing" in message:
-            raise InputError(f"the file is damaged or cut short: {message.split('> ', 1)[-1]}")
+def _opened(path: Path) -> Iterator[tuple[tifffile.TiffFile, Path | None]]:
+    """The file with its OME metadata, also where that stands in a companion file."""
+    with quiet(), tifffile.TiffFile(path) as file:
+        link = ElementTree.fromstring(file.ome_metadata or "<OME/>").find("{*}BinaryOnly")
+        if link is None:
+            yield file, None
+            return
+    companion = path.with_name(PureWindowsPath(link.attrib["MetadataFile"]).name)
+    with quiet():
+        xml = None
+        if companion.suffix.lower().startswith(".tif") and companion.exists():
+            with tifffile.TiffFile(companion) as master:
+                xml = master.ome_metadata
+        elif companion.exists():
+            xml = companion.read_text("utf-8-sig")
+        with tifffile.TiffFile(path, omexml=xml, is_ome=xml is not None) as file:
+            yield file, companion
 
 
-def _calibration(file: tifffile.TiffFile) -> tuple[np.ndarray | None, float | None]:
-    """The affine and the frame interval. A bare TIFF resolution is a printer's, and is ignored."""
-    if file.is_ome:
-        pixels = next(ElementTree.fromstring(file.ome_metadata or "").iterfind(".//{*}Pixels"))
-        sizes = [
-            float(pixels.get(key, 0)) * MM_PER_UNIT.get(pixels.get(key + "Unit", "µm"), 0)
-            for key in ("PhysicalSizeX", "PhysicalSizeY", "PhysicalSizeZ")
-        ]
-        interval = float(pixels.get("TimeIncrement", 0)) * SECONDS_PER_UNIT.get(pixels.get("TimeIncrementUnit", "s"), 0)
-        return spacing_affine(sizes), interval or None
-    notes = file.imagej_metadata or {}
-    units = [MM_PER_UNIT.get(str(notes.get(key, notes.get("unit"))).lower(), 0) for key in ("unit", "yunit", "zunit")]
-    # ImageJ leaves the slice spacing out when it is one unit.
-    steps = [*(1 / value if value else 0 for value in file.pages.first.resolution), notes.get("spacing", 1)]
-    interval = notes.get("finterval", 0) * SECONDS_PER_UNIT.get(notes.get("tunit", "sec"), 0)
-    return spacing_affine([step * unit for step, unit in zip(steps, units, strict=True)]), interval or None
+def _check_chain(file: tifffile.TiffFile) -> None:
+    """The last page that can be read must be the last one that was written."""
+    if file.is_ome or file.is_scanimage or file.is_lsm or (place := file.pages.next_page_offset) is None:
+        return  # OME metadata says what is missing; the others go on beyond 32-bit offsets
+    file.filehandle.seek(place)
+    pointer = file.filehandle.read(file.tiff.offsetsize)
+    if len(pointer) < file.tiff.offsetsize or struct.unpack(file.tiff.offsetformat, pointer)[0]:
+        raise InputError(f"the file is damaged or cut short after page {len(file.pages)}")
 
 
-def open_source(path: Path) -> Source:
-    with _refusing_damage(), tifffile.TiffFile(path) as file:
+def _calibrated(source: Source, file: tifffile.TiffFile, number: int) -> Source:
+    if file.series[number].kind == "ome":
+        stated = ElementTree.fromstring(file.ome_metadata or "").findall("{*}Image")
+        named = [image for image in stated if image.get("Name") == file.series[number].name]
+        image = stated[number] if len(stated) == len(file.series) else (named or stated)[0]
+        return tiff_calibration.ome(source, next(image.iterfind("{*}Pixels")))
+    if file.is_imagej:
+        return tiff_calibration.imagej(source, file.pages.first, file.imagej_metadata or {})
+    return tiff_calibration.plain(source, file.pages.first)
+
+
+def _frame_size(source: Source) -> list[int]:
+    return [n for n, axis in zip(source.shape, source.labels, strict=True) if axis in "YX"]
+
+
+def _batches(file: tifffile.TiffFile) -> list[Source]:
+    """A file without separate images: what has the same frames is one recording, however it was appended."""
+    first = file.series[0]
+    if first.kind == "generic" and len(file.pages) < (count := (file.imagej_metadata or {}).get("images", 1)):
+        raise InputError(f"the file is cut short: it has {len(file.pages)} of {count} pages")
+    if first.kind == "generic" and len(file.series) > 1:  # these series go by how pages are stored, and not by order
+        return page_runs(file, 0)
+    parts = list(map(from_series, file.series))
+    used = sum(1 if series.is_truncated else series.size // series.keyframe.size for series in file.series)
+    if first.kind in ("imagej", "ome") and len(parts[0].files) <= 1:  # pages that were added after the metadata
+        parts += page_runs(file, used)
+    groups: dict[tuple, list[Source]] = {}
+    for part in parts:
+        groups.setdefault((*_frame_size(part), part.dtype), []).append(part)
+    return list(map(_appended, groups.values()))
+
+
+def _appended(parts: list[Source]) -> Source:
+    if any("S" not in part.labels for part in parts):  # three frames in one batch are stored as a colour picture
+        parts = [replace(part, axes=None) if part.labels == "SYX" and len(parts) > 1 else part for part in parts]
+    return joined(parts, [f"part {number}" for number in range(len(parts))])
+
+
+def _images(file: tifffile.TiffFile) -> list[tuple[str, Source]]:
+    """Each separate image, with its name."""
+    if len(file.series) > 1 and (file.series[0].kind == "ome" or len({series.name for series in file.series}) > 1):
+        found = [(series.name, _calibrated(from_series(series), file, n)) for n, series in enumerate(file.series)]
+    else:
+        found = [("", _calibrated(source, file, 0)) for source in _batches(file)]
+    images = []
+    for name, source in found:
+        axis = next((n for n, letter in enumerate(source.labels) if letter in POSITIONS), None)
+        places = range(0 if axis is None else source.shape[axis])
+        images += [(name, source)] if axis is None else [(f"position {n}", source.item(axis, n)) for n in places]
+    return images
+
+
+def open_source(path: Path, wanted: str | None = None) -> Source:
+    """`wanted` is the number or the name of one of several images."""
+    with _opened(path) as (file, companion):
         if not file.series:
             raise InputError("the file holds no image")
-        series, page = file.series[0], file.series[0].keyframe
-        shape, axes, dtype = series.shape, series.axes, np.dtype(series.dtype)
-        appended = len(file.series) > 1 and all(other.shape == page.shape for other in file.series)
-        if appended:  # frames written one at a time, each as a series of its own
-            shape, axes = (len(file.series), *shape), "Q" + axes
-        elif sum(other.size > 0.1 * series.size for other in file.series) > 1:
-            raise InputError(f"the file holds {len(file.series)} separate images; save the one to use on its own")
-        affine, interval = _calibration(file)
-        offset, page_axes = None if appended else series.dataoffset, len(page.shape)
-        stored = dtype.newbyteorder(file.byteorder)
-        last = (file.series[-1] if appended else series).pages[-1] if offset is None else None
-        if (
-            last is not None
-            and max(np.add(last.dataoffsets, last.databytecounts), default=0) > last.parent.filehandle.size
-        ):
-            raise InputError("the file is cut short")
-
-    opened: list[tifffile.TiffFile] = []
-
-    def read_pages(index: Index) -> np.ndarray:
-        if not opened:
-            opened.append(tifffile.TiffFile(path))
-        outer = len(shape) - page_axes
-        keys = np.arange(np.prod(shape[:outer], dtype=int)).reshape(shape[:outer])[index[:outer]]
-        values = opened[0].asarray(keys.ravel().tolist(), series=None if appended else 0)
-        if keys.size == 0 or keys.max() + 1 == np.prod(shape[:outer]):
-            opened.pop().close()
-        return values.reshape(*keys.shape, *shape[outer:])[(slice(None),) * outer + index[outer:]]
-
-    read = read_pages if offset is None else mapped(path, shape, stored, offset, path.stat().st_size)
-    unlabelled = [axis for axis in axes if axis not in "TZCYXS"]
-    if len(unlabelled) == 1 and "S" in axes and "Z" not in axes:
-        axes, unlabelled = axes.replace(unlabelled[0], "Z"), []
-    return Source(shape, dtype, read, None if unlabelled else axes, affine, interval)
+        _check_chain(file)
+        images = _images(file)
+    titles = [f"{n}: {f'{name} ' * bool(name)}{source.shape}" for n, (name, source) in enumerate(images)]
+    sizes = [math.prod(_frame_size(source)) for _, source in images]
+    if wanted is None:
+        most = max(math.prod(source.shape) for _, source in images)
+        chosen = [
+            n
+            for n, (_, source) in enumerate(images)
+            if sizes[n] == max(sizes) or math.prod(source.shape) > _THUMBNAIL_SHARE * most
+        ]
+    else:
+        chosen = [n for n, (name, _) in enumerate(images) if wanted in (str(n), name)][:1]
+    if len(chosen) != 1:
+        raise InputError(
+            f"the file holds {len(images)} separate image(s) or stage positions ({listing(titles)}); "
+            f"name one as {selector(path, 0)}"
+        )
+    source = images[chosen[0]][1]
+    if wanted is None and len(images) > 1:
+        source = source.noting(f"smaller pictures are left out ({listing(np.delete(titles, chosen))})")
+    files = [path, *(other for other in source.files if other.name != path.resolve().name)]
+    if companion is not None and not companion.exists():
+        source = source.noting(f"the OME metadata in {companion.name} is missing, and with it the axes and spacing")
+    return replace(source, files=(*files, *([companion] if companion and companion.exists() else [])))
 
 
 def create(path: Path, shape: Sequence[int], dtype: np.dtype, axes: str, grid: Grid, interval_s: float | None) -> int:
@@ -116,11 +163,9 @@ def create(path: Path, shape: Sequence[int], dtype: np.dtype, axes: str, grid: G
 
 
 def write(path: Path, image: Image) -> None:
-    values, axes = image.values, "ZYX"[-image.grid.ndim :]
-    if values.ndim > image.grid.ndim:
-        values, axes = np.moveaxis(values, 0, -3), axes.replace("YX", "CYX")
+    values, axes = image.arranged("TZCYXS")
     values = values.astype(storable(values.dtype), copy=False)
-    offset = create(path, values.shape, values.dtype, axes, image.grid, None)
+    offset = create(path, values.shape, values.dtype, axes, image.grid, image.interval_s)
     with path.open("r+b") as file:
         file.seek(offset)
         file.write(np.ascontiguousarray(values).data)

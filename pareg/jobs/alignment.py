@@ -1,5 +1,6 @@
 """The map between two scans, which inverts and composes without touching an image."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,13 +12,13 @@ from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image
 from pareg.core.resample import resample
-from pareg.core.sampling import Interpolation, is_label_map
-from pareg.io.formats import ImageLike, write_image
+from pareg.core.sampling import Interpolation
+from pareg.io.formats import ImageLike, open_source, write_image
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout, read_image
 from pareg.io.points import read_points
 from pareg.io.result import Verdict
-from pareg.jobs.mover import Mover
+from pareg.jobs.mover import Mover, report
 
 VERDICTS: tuple[Verdict, ...] = ("ok", "doubtful", "failed")
 
@@ -76,6 +77,7 @@ class Alignment(Mover):
 
     def move_points(self, path: Path, target: Path | None, inverse: bool) -> np.ndarray:
         points = read_points(path, self.fixed if inverse else self.moving)
+        report(points.notes)
         moved = (self.deformation.to_moving if inverse else self.deformation.to_fixed)(points.coordinates)
         if target is not None:
             points.write(target, moved)
@@ -91,7 +93,12 @@ class Alignment(Mover):
         device: torch.device,
     ) -> Image:
         source, grid = (self.fixed, self.moving) if inverse else (self.moving, self.fixed)
-        image, side = read_image(data, layout).placed_like(source), "fixed" if inverse else "moving"
+        opened, side = open_source(data, layout.raw), "fixed" if inverse else "moving"
+        image = read_image(opened, layout, movie=source.ndim == 2).placed_like(source)
+        path, scan = Path(opened.name), self.source(inverse)
+        unchanged = layout == scan.layout and path.parent.resolve() / path.name in scan.places
+        if unchanged and image.grid.shape == source.shape and not image.grid.matches(source) and scan.is_in(path):
+            image = replace(image, grid=source)  # where the release that registered it had it
         if (image.grid.ndim, image.grid.unit) != (source.ndim, source.unit):
             raise InputError(
                 f"the input is {image.grid.shape} in {image.grid.unit}, "
@@ -100,8 +107,9 @@ class Alignment(Mover):
         spread = image.grid.resized([8] * source.ndim).points()
         if not source.contains(spread).any() and not image.grid.contains(source.centre):
             raise InputError(f"the input lies wholly outside the {side} image; check its origin and spacing")
-        interpolation = interpolation or ("nearest" if is_label_map(image.values) else "linear")
+        interpolation = interpolation or ("nearest" if image.kind == "labels" else "linear")
         moved = resample(image, self.backward if inverse else self.deformation, grid, interpolation, device)
+        moved = replace(image, values=moved.values, grid=grid)
         if target is not None:
             write_image(target, moved)
         return moved

@@ -1,6 +1,8 @@
 """Moving further images, stacks, label maps and points by a result."""
 
+import logging
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from os import PathLike
@@ -13,11 +15,17 @@ import torch
 from pareg.core.errors import InputError
 from pareg.core.runtime import choose_device, library_call
 from pareg.core.sampling import Interpolation
-from pareg.io.formats import ImageLike, check_writable, path_of
+from pareg.io.formats import ImageLike, check_writable, open_source, path_of
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout
 from pareg.io.points import POINT_SUFFIXES
 from pareg.io.staging import staged_file
+
+
+def report(notes: Iterable[str]) -> None:
+    """Name what was left out of an input, where there is no result to hold that."""
+    for note in notes:
+        logging.getLogger("pareg").warning("%s", note)
 
 
 class Mover(ABC):
@@ -67,7 +75,8 @@ class Mover(ABC):
         Returns an `Image` for an image and an array for points or a stack, except that a stack with an `out` is only
         streamed there.
         """
-        path, chosen, stated = path_of(data), choose_device(device), Layout.taken_from(rest := dict(layout))
+        path, chosen = path_of(data), choose_device(device)
+        Layout.taken_from(rest := dict(layout))
         if rest:
             raise InputError(f"{next(iter(rest))} is no option of apply")
         points = path is not None and path.suffix.lower() in POINT_SUFFIXES
@@ -77,9 +86,12 @@ class Mover(ABC):
         with library_call(threads), staging as target:
             if points and path is not None:
                 return self.move_points(path, target, inverse)
-            recorded = self.source(inverse).layout
-            recorded = replace(recorded, shape=stated.shape or recorded.shape, dtype=stated.dtype or recorded.dtype)
+            origin = self.source(inverse)
+            raw = {key: layout[key] for key in ("shape", "dtype", "header") if layout.get(key) is not None}
+            recorded = replace(origin.layout, **raw)
+            opened = open_source(data, recorded.raw)
             if path is not None and path.parent.resolve() / path.name in self.source(False).places:
                 interpolation = interpolation or self.own_interpolation()
-            fitted = Layout(**asdict(recorded.fitted_to(data)) | layout)
-            return self.move_image(data, fitted, target, interpolation, inverse, chosen)
+            fitted = Layout(**asdict(recorded.for_further(opened, origin.places, origin.variable)) | layout)
+            report(f"{Path(opened.name).name}: {note}" for note in fitted.unheeded(opened.notes))
+            return self.move_image(opened, fitted, target, interpolation, inverse, chosen)

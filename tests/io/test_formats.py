@@ -217,11 +217,10 @@ def test_what_is_no_image_is_refused_with_its_cause(tmp_path):
 
 
 def test_huge_input_is_refused_from_its_header(tmp_path):
-    with h5py.File(tmp_path / "huge.h5", "w") as file:
-        file.create_dataset("pa", (5000, 50_000, 50_000), "f4", chunks=(1, 64, 64))
+    huge = np.broadcast_to(np.float32(0), (50, 50_000, 50_000))
     for reader in (read_image, Stack):
         with pytest.raises(InputError, match="above the limit"):
-            reader(tmp_path / "huge.h5")
+            reader(huge)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32", "int8", "int16", "float64"])
