@@ -22,7 +22,6 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples_run(page, pair, movie, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
     for file in (*pair.files, pair.landmark_file):
         shutil.copy(file, tmp_path)
     tifffile.imwrite("movie.tif", movie.frames[:8])

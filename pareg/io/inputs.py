@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,7 +17,7 @@ from pydantic import (
 )
 
 from pareg.core.errors import InputError
-from pareg.io.formats import ImageLike, path_of, reading, split_variable
+from pareg.io.formats import ImageLike, files_of, path_of, reading, split_variable
 from pareg.io.layout import Layout
 
 InputKind = Literal["image", "labels", "colour", "points"]
@@ -24,28 +25,22 @@ SAMPLED = "sampled:"
 """Marks a fingerprint of format version 1, which covers 64 evenly spread pieces of a file."""
 
 
-def _members(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return [file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith(".")]
-
-
 def _sha256(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def fingerprint(path: Path) -> str:
-    """The SHA-256 of a file or, where an input consists of several, of their hashes in the order of reading."""
-    with reading(path):
-        hashes = list(map(_sha256, _members(path)))
+def fingerprint(name: str | os.PathLike[str]) -> str:
+    """The SHA-256 of an input's file or, where it consists of several, of their hashes in the order of reading."""
+    with reading(name):
+        hashes = list(map(_sha256, files_of(name)))
     return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
-def _stamps(path: Path) -> list[tuple[int, int]]:
+def _stamps(name: str) -> list[tuple[int, int]]:
     """Sizes and times, which tell cheaply that nothing was written."""
-    with reading(path):
-        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, _members(path))]
+    with reading(name):
+        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files_of(name))]
 
 
 def _sampled_fingerprint(path: Path) -> str:
@@ -71,7 +66,7 @@ class Input(BaseModel):
     origin: Path | None = None
     """Where it was read, for a result that moves without it."""
     variable: str | None = None
-    """The array's name inside a MATLAB or HDF5 file."""
+    """Which array, series or channel of the file or folder, as in `file.mat:name`."""
     layout: Layout = Layout()
     fingerprint: str | None = None
     _stamps: list[tuple[int, int]] | None = PrivateAttr(None)
@@ -83,15 +78,25 @@ class Input(BaseModel):
             return cls(role=role, kind=kind, layout=layout or Layout())
         file, variable = split_variable(str(data))
         path = file.parent.resolve() / file.name
-        stamps = _stamps(path)
-        where: dict[str, Any] = {"path": path, "origin": path, "variable": variable, "fingerprint": fingerprint(path)}
+        stamps = _stamps(str(data))
+        where: dict[str, Any] = {
+            "path": path,
+            "origin": path,
+            "variable": variable,
+            "fingerprint": fingerprint(str(data)),
+        }
         source = cls(role=role, kind=kind, layout=layout or Layout(), **where)
         source._stamps = stamps
         return source
 
     def check_untouched(self) -> None:
         """Refuse an input that has been written to since this process took its fingerprint."""
-        if self.path and self._stamps and self._stamps != _stamps(self.path) and not self.is_in(self.path):
+        if (
+            self.path
+            and self._stamps
+            and self._stamps != _stamps(self._with_variable(self.path))
+            and not self.is_in(self.path)
+        ):
             raise InputError(f"{self.path} changed while it was read; run again, or follow a folder with --watch")
 
     @field_validator("path")
@@ -127,7 +132,9 @@ class Input(BaseModel):
             return path.exists() and path in self.places
         if self.fingerprint.startswith(SAMPLED):
             return path.is_file() and _sampled_fingerprint(path) == self.fingerprint
-        return fingerprint(path) == self.fingerprint
+        with suppress(InputError):
+            return fingerprint(self._with_variable(path)) == self.fingerprint
+        return False
 
     def located(self) -> str:
         """What to open in order to read it again, unchanged."""

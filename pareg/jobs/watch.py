@@ -1,103 +1,58 @@
 """`pareg stabilize --watch`: correct the frames in a folder while a scanner fills it."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections import deque
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
-import numpy as np
-
 from pareg.core.errors import InputError
-from pareg.core.runtime import library_call
-from pareg.io.folder import frame_files
+from pareg.core.runtime import library_call, progress
+from pareg.io.arrivals import Arrivals
+from pareg.io.formats import check_writable
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout
-from pareg.io.motion_file import MOTION, MotionFile
-from pareg.io.source import Source
+from pareg.io.motion_file import MOTION
 from pareg.io.stack import Stack
-from pareg.io.stack_writer import stack_writer
-from pareg.io.staging import staged_file
+from pareg.io.stack_writer import STACK_FORMATS
+from pareg.jobs.acquisition import Acquisition
+from pareg.jobs.live_movie import QUALITY, LiveMovie
 from pareg.jobs.movie_case import MovieCase
 from pareg.jobs.outcome import delivery
 from pareg.jobs.stabilization import Stabilization
-from pareg.jobs.stabilize import judge
+from pareg.jobs.stabilize import write_movie
 from pareg.pipelines.sequences.stabilizer import FIRST_FRAMES, Stabilizer
 
 LIVE = "live"
-POLL_SECONDS, SETTLE_SECONDS, PATIENCE_SECONDS = 0.02, 0.1, 10.0
-"""A file is read once it has not changed for a moment; one that stays unreadable while later ones come is broken."""
 
 
-def _arrivals(folder: Path, layout: Layout, idle_seconds: float) -> Iterator[tuple[Path, Stack | None]]:
-    """Each new file in natural order once it is whole, with its frame, or with None if it is broken."""
-    done: set[Path] = set()
-    waiting: list[Path] = []
-    state, changed = None, time.monotonic()
-    while True:
-        if len(waiting) < 2:
-            waiting = [path for path in frame_files(folder) if path not in done]
-        quiet = time.monotonic() - changed
-        if waiting:
-            status, frame = waiting[0].stat(), None
-            if state != (state := (waiting[0], status.st_size, status.st_mtime_ns)):
-                changed, quiet = time.monotonic(), 0.0
-            if max(quiet, time.time() - status.st_mtime) >= SETTLE_SECONDS:
-                with suppress(InputError):
-                    opened = Stack(waiting[0], layout)
-                    opened.read(0, 1)
-                    frame = opened
-            if frame is not None or quiet > (min(PATIENCE_SECONDS, idle_seconds) if waiting[1:] else idle_seconds):
-                done.add(waiting[0])
-                yield waiting.pop(0), frame
-                changed = time.monotonic()
-                continue
-        elif quiet > idle_seconds:
-            return
-        time.sleep(POLL_SECONDS)
+def _follow(acquisition: Acquisition, idle_seconds: float) -> list[str]:
+    """Take files until none has come for a while or Ctrl-C, then those that wait. Returns what a second Ctrl-C left."""
+    arrivals, name = acquisition.arrivals, None
+    with suppress(KeyboardInterrupt), progress("frames") as bar:
+        # A preview that is rewritten for ever keeps nothing waiting, and a frame that is still being written does.
+        while (name := arrivals.next()) or time.monotonic() - acquisition.last_activity < idle_seconds:
+            if name:
+                acquisition.take(name)
+            if name and (movie := acquisition.movie) and movie.stabilizer.last is not None:
+                bar.set_postfix(quality=float(movie.stabilizer.last.quality[-1]), bad=movie.tally["bad"], refresh=False)
+                bar.update(movie.tally["frames"] - bar.n)
+    waiting = deque(dict.fromkeys([*filter(None, [name]), *arrivals.rest()]))
+    with suppress(KeyboardInterrupt):
+        while waiting:
+            acquisition.take(waiting[0], last_chance=True)
+            waiting.popleft()
+    return list(waiting)
 
 
-def _joined(files: list[Stack | None], like: Stack) -> Stack:
-    """Single frames as one movie, with zeros for the broken ones."""
-
-    def read(index: tuple[slice, ...]) -> np.ndarray:
-        blank = np.zeros((1, *like.frame_shape), like.dtype)
-        return np.concatenate([blank if own is None else own.read(0, 1) for own in files[index[0]]])
-
-    affine = like.grid.affine if like.grid.unit == "mm" else None
-    axes = "T" + like.plane_axes.replace("C", "S" if like.colour else "C") + "YX"
-    return Stack(Source((len(files), *like.frame_shape), like.dtype, read, axes, affine, like.interval_s))
-
-
-class _LiveMovie:
-    """Corrects and writes each frame as it is added, and keeps where to find it."""
-
-    def __init__(self, stabilizer: Stabilizer, folder: Path, open_log: Callable[[tuple[int, int]], MotionFile]) -> None:
-        self.stabilizer, self.folder, self.open_log = stabilizer, folder, open_log
-        self.raw: list[Stack | None] = []
-        self.corrected: list[Stack | None] = []
-        self.like: Stack | None = None
-        self.log: MotionFile | None = None
-
-    def add(self, path: Path, frame: Stack | None) -> None:
-        like = self.like = self.like or frame
-        if frame is None or like is None:
-            self.raw.append(None)
-            self.corrected.append(None)
-            return
-        if (len(frame), frame.frame_shape, frame.dtype) != (1, like.frame_shape, like.dtype):
-            raise InputError(f"{path} is not one frame of {like.frame_shape} {like.dtype}")
-        result, target = self.stabilizer.correct(frame.read(0, 1)), self.folder / f"{path.stem}.tif"
-        with staged_file(target, [], overwrite=True) as staging, stack_writer(staging, frame) as write:
-            write(result.frames)
-        self.log = self.open_log(frame.shape) if self.log is None else self.log
-        self.log.skip_to(len(self.raw))
-        self.raw.append(frame)
-        self.corrected.append(frame.written_to(target))
-        if self.stabilizer.reference is not None:
-            self.log.append(result.motion, result.quality, result.bad)
+def _source(folder: Path, layout: Layout, movie: LiveMovie) -> Input:
+    """The folder as the result's input. It can stand for the raw movie only if it holds just the frames that ran."""
+    with suppress(InputError):
+        if None not in movie.places.values() and len(Stack(folder, layout)) == len(movie.places):
+            return Input.of("stack", folder, layout)
+    return Input(role="stack", path=folder.resolve(), layout=layout, fingerprint="frames that the folder did not keep")
 
 
 def watch(
@@ -106,9 +61,11 @@ def watch(
     *,
     idle_seconds: float = 60.0,
     reference: str | PathLike[str] | None = None,
+    format: str = "tif",
     report: bool = True,
     track: bool = False,
     overwrite: bool = False,
+    threads: int | None = None,
     **options: Any,
 ) -> Stabilization:
     """Correct each frame that arrives in the folder `stack` at once, into `out`/live.
@@ -117,39 +74,39 @@ def watch(
     `options` are the fields of `Layout` and the arguments of `Stabilizer`.
     """
     source, live, layout = Path(stack), Path(out) / LIVE, Layout.taken_from(options)
-    if unfit := {"also", "landmarks", "format"} & set(options) or (layout.interleaved > 1 and {"interleaved"}):
+    if unfit := {"also", "landmarks"} & set(options) or (layout.interleaved > 1 and {"interleaved"}):
         raise InputError(f"--{unfit.pop()} does not go with --watch; use pareg apply or stabilize afterwards")
     if not source.is_dir():
         raise InputError(f"{source} is no folder to watch")
-    stabilizer = Stabilizer(**options)
-    if reference is not None and not stabilizer.start(Stack(reference).read(0, FIRST_FRAMES)):
-        raise InputError("the reference is blank or only noise; choose another")
+    if live.exists() and any(live.iterdir()) and not (overwrite and (live / QUALITY).exists()):
+        advice = "give --overwrite or choose" if (live / QUALITY).exists() else "choose"
+        raise InputError(f"{live} holds files from before; {advice} another output")
+    check_writable(Path(name := f"registered.{format}"), STACK_FORMATS)
+
+    def new_stabilizer() -> Stabilizer:
+        stabilizer = Stabilizer(**options)
+        if reference is not None and not stabilizer.start(Stack(reference).read(0, FIRST_FRAMES)):
+            raise InputError("the reference is blank or only noise; choose another")
+        return stabilizer
+
     with (
-        library_call(options.get("threads")),
-        delivery(
-            out, ["registered.tif", MOTION, LIVE], [source], report=report, track=track, overwrite=overwrite
-        ) as to,
-        ExitStack() as files,
+        library_call(threads),
+        delivery(out, [name, MOTION], [source], report=report, track=track, overwrite=overwrite) as to,
     ):
-        folder = to.folder
-        assert folder is not None
-        movie = _LiveMovie(stabilizer, live, lambda shape: files.enter_context(MotionFile(folder / MOTION, shape)))
-        with suppress(KeyboardInterrupt):  # the usual way to end an acquisition early
-            for path, frame in _arrivals(source, layout, idle_seconds):
-                movie.add(path, frame)
-        if movie.like is None or movie.log is None:
-            raise InputError(f"no readable frame arrived in {source}")
-        movie.log.skip_to(len(movie.corrected))
-        raw, corrected = (_joined(own[: len(movie.log)], movie.like) for own in (movie.raw, movie.corrected))
-        with stack_writer(folder / "registered.tif", corrected) as write:
-            for run in corrected.runs("writing", 8):
-                write(corrected.read(*run))
-        files.close()
-        case = MovieCase([raw], None, [Input.of("stack", source, replace(layout, axes=None))])
-        to.outcome = outcome = Stabilization(folder)
-        judge(outcome, stabilizer, case, case.outputs("tif"), None)
-    for own in filter(None, movie.corrected):
-        Path(own.name).unlink(missing_ok=True)
+        ready = [new_stabilizer()]  # made beforehand, so that the first frame does not wait for it
+        to.resources.enter_context(spool := TemporaryFile(dir=to.folder))  # noqa: SIM115
+        with Arrivals(source) as arrivals:
+            acquisition = Acquisition(
+                arrivals,
+                layout,
+                lambda first, like: LiveMovie(first, like, ready.pop() if ready else new_stabilizer(), live, spool),
+            )
+            movie, notes = acquisition.close(_follow(acquisition, idle_seconds))
+        inputs = [_source(source, layout, movie), *([Input.of("reference", reference)] if reference else [])]
+        case = MovieCase([movie.raw()], None, inputs)
+        to.outcome = outcome = write_movie(case, movie.stabilizer, movie.replayed(), to.folder, format=format)
+        outcome.result.notes += notes
+    movie.remove_live_files()
     with suppress(OSError):
         live.rmdir()
     outcome.review = None

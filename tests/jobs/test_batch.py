@@ -18,7 +18,6 @@ import pareg
 from pareg.jobs.batch import _compute
 from pareg.jobs.cohort_case import Case
 
-
 IN_PROCESS = {
     "processes": False,
     "protocol": "tcp",

@@ -17,7 +17,9 @@ def case(oriented_grid, registered, tmp_path):
     grid = oriented_grid
     moving = pareg.Image(np.sin(grid.points() / 2).sum(-1).astype(np.float32), grid)
     forward = Deformation.from_function(lambda p: p + np.sin(p[:, ::-1] / 6), node_grid(grid, 2000))
-    Registration(registered[1].result.model_copy(update={"outputs": []}), forward, (grid, grid)).save(tmp_path)
+    Registration(registered[1].result.model_copy(update={"outputs": []}, deep=True), forward, (grid, grid)).save(
+        tmp_path
+    )
     write_image(tmp_path / "moving.mha", moving)
     return resample(moving, forward, grid).values[3:-3, 3:-3, 3:-3]
 

@@ -9,6 +9,7 @@ import pytest
 import pareg
 from pareg.evaluation.phantoms import Visit
 from pareg.io.formats import write_image
+from pareg.jobs.stabilize import write_movie
 
 
 def test_a_loaded_pair_is_what_the_verb_returned(registered, pair):
@@ -76,3 +77,22 @@ def test_a_newer_format_is_refused(registered, tmp_path):
     (tmp_path / "metrics.json").write_text(json.dumps(registered[1].metrics | {"format_version": 99}))
     with pytest.raises(pareg.InputError, match="newer pareg"):
         pareg.load(tmp_path)
+
+
+def test_a_change_in_any_file_of_an_input_is_noticed(movie, tmp_path, monkeypatch):
+    (frames := tmp_path / "frames").mkdir()
+    for number in range(4):
+        np.save(frames / f"{number}.npy", movie.frames[number])
+    source = pareg.stabilize(frames, tmp_path / "out", report=False).result.input("stack")
+    (frames / "notes.txt").write_text("no frame")
+    assert source.located() == str(frames)
+
+    def rewriting(*arguments, **options):
+        np.save(frames / "1.npy", movie.frames[9])
+        return write_movie(*arguments, **options)
+
+    monkeypatch.setattr("pareg.jobs.stabilize.write_movie", rewriting)
+    with pytest.raises(pareg.InputError, match="changed while it was read"):
+        pareg.stabilize(frames, tmp_path / "again", report=False)
+    with pytest.raises(pareg.InputError, match="has changed"):
+        source.located()

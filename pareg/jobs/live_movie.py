@@ -1,0 +1,112 @@
+"""The frames of an acquisition so far: corrected as they come, and kept on disk so that memory stays flat."""
+
+import pickle
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from pareg.io.arrivals import in_natural_order
+from pareg.io.source import Source
+from pareg.io.stack import Stack
+from pareg.io.stack_writer import stack_writer
+from pareg.io.staging import staged_file
+from pareg.io.tables import append_row
+from pareg.pipelines.sequences.stabilizer import Corrected, Stabilizer
+
+QUALITY = "quality.csv"
+NAMES_SHOWN = 5
+
+
+def series_of(name: str) -> str:
+    """A file's name without its counters. The number of a channel is no counter."""
+    return re.sub(
+        r"(?<![a-z])(?:ch|chan|channel)[ _-]?\d+|(\d+)", lambda found: "#" if found[1] else found[0], name.lower()
+    )
+
+
+def _counted(names: list[str], what: str) -> list[str]:
+    shown = ", ".join(names[:NAMES_SHOWN]) + ("…" if len(names) > NAMES_SHOWN else "")
+    return [f"{len(names)} {what}: {shown}"] if names else []
+
+
+class LiveMovie:
+    """The files of one series. In the end they stand in the order of their names, whatever the order of arrival."""
+
+    def __init__(self, name: str, like: Stack, stabilizer: Stabilizer, live: Path, spool: IO[bytes]) -> None:
+        self.series, self.like, self.stabilizer = series_of(name), like, stabilizer
+        self.live, self.spool = live, spool
+        self.places: dict[str, int | None] = {}
+        """Where each file's raw and corrected frame lie in the spool; None for a file that held no frame."""
+        self.tally: Counter[str] = Counter()
+        self.usual_margin: int | None = None
+        """The fewest empty lines with which a frame has ended."""
+
+    def fits(self, frame: Stack) -> bool:
+        return (len(frame), frame.frame_shape, frame.dtype) == (1, self.like.frame_shape, self.like.dtype)
+
+    def add(self, name: str, values: np.ndarray) -> Corrected:
+        corrected = self.stabilizer.correct(values)
+        with (
+            staged_file(self._live_file(name), [], overwrite=True) as path,
+            stack_writer(path, self.like) as append,
+        ):
+            append(corrected.frames)
+        append_row(self.live / QUALITY, {"file": name, "quality": corrected.quality[0], "bad": int(corrected.bad[0])})
+        place = self.spool.seek(0, 2)
+        # A frame from before there was a reference is corrected again in the end, so that all have one kind of motion.
+        pickle.dump((values, corrected if self.stabilizer.reference is not None else None), self.spool)
+        self.places[name] = place
+        self.tally.update(frames=1, bad=int(corrected.bad[0]))
+        return corrected
+
+    def _live_file(self, name: str) -> Path:
+        return self.live / f"{Path(name).stem}.tif"
+
+    def remove_live_files(self) -> None:
+        for name in self.places:
+            self._live_file(name).unlink(missing_ok=True)
+        (self.live / QUALITY).unlink(missing_ok=True)
+
+    def _record(self, name: str) -> tuple[np.ndarray, Any]:
+        if (place := self.places[name]) is None:
+            return np.zeros((1, *self.like.frame_shape), self.like.dtype), None
+        self.spool.seek(place)
+        return pickle.load(self.spool)
+
+    def names(self) -> list[str]:
+        return sorted(self.places, key=in_natural_order)
+
+    def raw(self) -> Stack:
+        """The whole movie as it was read, with zeros for the broken frames."""
+        like, names = self.like, self.names()
+
+        def read(index: tuple[slice, ...]) -> np.ndarray:
+            return np.concatenate([self._record(name)[0] for name in names[index[0]]])[:, *index[1:]]
+
+        affine = (like.volume_grid or like.grid).affine if like.grid.unit == "mm" else None
+        axes = "T" + like.plane_axes.replace("C", "S" if like.colour else "C") + "YX"
+        source = Source((len(names), *like.frame_shape), like.dtype, read, axes, affine, like.interval_s)
+        return Stack(source, replace(like.layout, axes=None))
+
+    def replayed(self) -> Iterator[Corrected]:
+        for values, corrected in map(self._record, self.names()):
+            yield corrected or self.stabilizer.correct(values)
+
+    def notes(self, ignored: list[str], partial: list[str], unread: list[str]) -> list[str]:
+        names = self.names()
+        counters = [int((re.findall(r"\d+", Path(name).stem) or [0])[-1]) for name in names]
+        steps = [later - earlier for earlier, later in pairwise(counters)]
+        gaps = [name for name, step in zip(names[1:], steps, strict=True) if step > 1]
+        return [
+            *_counted([name for name in names if self.places[name] is None], "file(s) held no whole frame"),
+            *_counted(partial, "frame(s) end in empty lines"),
+            *_counted(gaps if steps.count(1) > len(gaps) else [], "gap(s) in the files' numbers, before"),
+            *_counted(ignored, f"file(s) are not of the series {self.series} and were left out"),
+            *_counted(unread, "file(s) were left unread by a second interrupt"),
+        ]
