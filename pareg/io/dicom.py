@@ -207,9 +207,9 @@ def _source(frames: list[_Frame]) -> Source:
     def read(index: Index) -> np.ndarray:
         chosen = table[index[:3]]
         found = np.empty((*chosen.shape, *plane), dtype)
-        for place in np.ndindex(chosen.shape):
-            found[place] = values(chosen[place])
-        return found[(..., *index[3:])]
+        for target, frame in zip(found.reshape(-1, *plane), chosen.flat, strict=True):
+            target[...] = values(frame)
+        return found[(slice(None),) * 3 + index[3:]]
 
     interval = _interval(table[0, :, 0].tolist()) if table.shape[1] > 1 else None
     time = "T" if interval or first.plane("Position") is not None else UNNAMED

@@ -9,7 +9,7 @@ from pathlib import Path
 from natsort import natsorted, ns
 
 from pareg.core.errors import InputError
-from pareg.io.frame_names import counters, gap_notes, sequence_among
+from pareg.io.frame_names import counters, gap_notes, sequence_among, share_a_scheme
 from pareg.io.joining import FEW, joined, stacked
 from pareg.io.source import UNNAMED, Source, listing, selector
 
@@ -65,8 +65,12 @@ def _open_frames(files: list[Path], open_file: Callable[[Path], Source], *, chos
         """Holds no open file and no table of pages, however many frames there are."""
         return replace(opened(path), read=lambda index: opened(path).read(index), alternative=None)
 
-    files = files if chosen else sequence_among(files)
-    if len(header(files[0]).files) > 1:  # OME-TIFF, whose metadata says what each file holds
+    def spans_files(path: Path) -> bool:
+        return len(header(path).files) > 1
+
+    ome = [path for path in files if ".ome." in path.name.lower()]
+    files = ome if ome and spans_files(ome[0]) else files if chosen else sequence_among(files)
+    if spans_files(files[0]):  # OME-TIFF, whose metadata says what each file holds
         sets: dict[str, Source] = {}
         covered: set[str] = set()
         for path in files:
@@ -76,6 +80,11 @@ def _open_frames(files: list[Path], open_file: Callable[[Path], Source], *, chos
         if len(sets) > 1:
             raise InputError(f"the folder holds {len(sets)} OME data sets; name a file of one: {listing(sets)}")
         return sets[files[0].name]
+    if not (chosen or share_a_scheme(files) or header(files[0]).labels[0] in "YSC"):
+        raise InputError(
+            f"{listing(path.name for path in files)} may be separate recordings or channels; name one of them, "
+            f"or all in the order of their names as {selector(files[0].parent, '*' + files[0].suffix)}"
+        )
     return _arranged(files, header, chosen)
 
 

@@ -41,19 +41,26 @@ def sequence_among(files: Sequence[Path]) -> list[Path]:
     runs = [group for group in groups.values() if len(group) > 1]
     if len(runs) == 1 and (2 * len(runs[0]) >= len(files) or len({path.suffix.lower() for path in files}) > 1):
         # The first file of a split recording may have no number: rec.tif, rec_X2.tif, rec_X3.tif.
-        members, first = set(runs[0]), runs[0][0]
-        return [path for path in files if path in members or (path.suffix == first.suffix and _leads(path, first))]
-    kinds = sorted({path.suffix.lower() for path in files})
-    if 2 * sum(map(len, runs)) <= len(files) and len(kinds) == 1:  # names without a scheme
+        members, first, found = set(runs[0]), runs[0][0], counters(runs[0])
+        counted = len(found) == 1 and found[0].meaning is None and found[0].values[0] == 2
+        return [path for path in files if path in members or (counted and _leads(path, first))]
+    kinds = {path.suffix.lower() for path in files}
+    if 2 * sum(map(len, runs)) <= len(files) and len(kinds) == 1:
         return list(files)
-    patterns = [_pattern(group[0]) for group in runs] or [f"*{kind}" for kind in kinds]
+    largest_first = sorted(runs or groups.values(), key=lambda group: -sum(path.stat().st_size for path in group))
+    patterns = [_pattern(group[0]) for group in largest_first]
     raise InputError(
         f"the folder mixes {listing(patterns)}; name the frames, as in {selector(files[0].parent, patterns[0])}"
     )
 
 
 def _leads(path: Path, first: Path) -> bool:
-    return first.name.startswith(path.name.split(".")[0])
+    return path.suffix == first.suffix and first.name.startswith(path.name.split(".")[0])
+
+
+def share_a_scheme(files: Sequence[Path]) -> bool:
+    """Whether the names differ only in their numbers, which the first may lack."""
+    return len({_words(path) for path in files[_leads(files[0], files[-1]) :]}) <= 1
 
 
 @dataclass(frozen=True)
@@ -104,8 +111,10 @@ def _is_crossed(column: list[int], numbers: list[list[str]], place: int) -> bool
 
 
 def gap_notes(files: Sequence[Path]) -> list[str]:
-    """Where files that are numbered one by one skip a number."""
+    """Where files that are numbered one by one skip a number, or start without one."""
+    if len(files) > 1 and re.search(r"\d", files[1].stem) and not re.search(r"\d", files[0].stem):
+        return [f"{files[0].name} has no number, and is read first"]
     found = counters(files)
     steps = np.diff(found[0].values) if len(found) == 1 else np.ones(1)
-    before = [files[n].name for n in np.flatnonzero(steps > 1)] if np.median(steps) == 1 else []
+    before = [files[n].name for n in np.flatnonzero(steps > 1).tolist()] if np.median(steps) == 1 else []
     return [f"numbers are missing after {listing(before)}; the files are read without a gap"] if before else []

@@ -80,7 +80,8 @@ def _calibration(header: sitk.ImageFileReader, fields: dict[str, str]) -> tuple[
     ndim, seconds = min(header.GetDimension(), 3), in_units(SECONDS_PER_UNIT, units[-1])
     interval = float(fields.get("pareg_interval_s", 0)) or (seconds and seconds * header.GetSpacing()[-1])
     scales = [in_units(MM_PER_UNIT, unit) for unit in (units * ndim)[:ndim]]
-    if fields.get("pareg_note") == NO_SPACING or not _SPACING_FIELDS & set(fields) or not all(scales[:2]):
+    bare = fields.get("pareg_note") == NO_SPACING and set(header.GetSpacing()[:ndim]) == {1}
+    if bare or not _SPACING_FIELDS & set(fields) or not all(scales[:2]):
         return None, interval
     affine = _affine(header)
     affine[:-1] *= np.array([scale or 1.0 for scale in scales])[:, None]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pareg.core.errors import InputError
-from pareg.io.source import UNNAMED, Index, Source, in_plane
+from pareg.io.source import MAX_CHANNELS, UNNAMED, Index, Source, in_plane
 
 FEW = 4
 """So many items along an unnamed axis are as likely to be channels as frames."""
@@ -71,6 +71,8 @@ def joined(parts: Sequence[Source], names: Sequence[str]) -> Source:
         run = joined([replace(part.reversed(), column_major=False) for part in parts], names)
         other = stacked(parts, names) if equal else None
         return replace(run.reversed(), axes=None, column_major=True, alternative=other)
+    if lead == "C" and ndim == 3 and (not equal or longest.shape[0] > MAX_CHANNELS):
+        lead = "T"  # frames that their files call channels, which the user is then asked about
     if lead not in ("T", "Z", UNNAMED):
         return stacked(parts, names)
     _check_alike(parts, names, ndim - 1)
@@ -80,7 +82,7 @@ def joined(parts: Sequence[Source], names: Sequence[str]) -> Source:
     if not equal:
         return run
     apart, count, rest = stacked(parts, names), longest.shape[0], longest.labels[1:].replace(UNNAMED, "C")
-    if lead == "T":
+    if lead == "T" or count == 1:
         return replace(run, alternative=apart)
     if lead == "Z":
         note = f"each part is read as a volume of {count} slices; if these are frames, give --axes T{rest}"

@@ -12,11 +12,11 @@ from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image
 from pareg.io.formats import ImageLike, Raw, open_source, reading
+from pareg.io.source import MAX_CHANNELS as MAX_CHANNELS
 from pareg.io.source import UNNAMED, Source, in_plane
 
 MAX_VALUES = 2_000_000_000
 """The most values in one volume or one frame: about fifty breast scans."""
-MAX_CHANNELS = 16
 ORDER = "TZCYX"
 
 

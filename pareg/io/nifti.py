@@ -41,7 +41,7 @@ def _directions(linear: np.ndarray) -> np.ndarray:
 def _geometry(header: nibabel.Nifti1Header, ndim: int) -> tuple[np.ndarray | None, tuple[str, ...]]:
     """The affine in the file's unit, and notes. As in ITK's NiftiImageIO, a form gives no spacing: the zooms do."""
     zooms, sform = np.array(header.get_zooms()[:ndim], float), header.get_sform()
-    if header["descrip"].item() == NO_SPACING.encode():
+    if header["descrip"].item() == NO_SPACING.encode() and (zooms == 1).all():
         return None, ()
     if not (header["sform_code"] or header["qform_code"]):
         unstated = (zooms == 1).all() and header.get_xyzt_units()[0] == "unknown"
@@ -109,7 +109,7 @@ def save(path: Path, values: np.ndarray, grid: Grid, interval_s: float | None = 
     nifti.header.set_xyzt_units("mm" if grid.unit == "mm" else "unknown", "sec" if interval_s else "unknown")
     nifti.header.set_intent(intent)
     nifti.header["pixdim"][4], nifti.header["descrip"] = interval_s or 1, NO_SPACING * is_bare(grid)
-    with nibabel.openers.ImageOpener(path, "wb") as file:  # closed here also if the disk is full
+    with nibabel.openers.ImageOpener(str(path), "wb") as file:  # closed here also if the disk is full
         nifti.to_file_map({"image": nibabel.FileHolder(fileobj=file.fobj)})
 
 

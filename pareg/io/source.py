@@ -34,6 +34,8 @@ NO_SPACING = "pareg: no spacing"
 """Marks a file whose format demands a spacing, for an image that has none."""
 MATLAB_ORDER = "YXSZCT"
 """The axes of a movie that is written for MATLAB."""
+MAX_CHANNELS = 16
+"""More images than this along a file's only further axis are probably no channels, whatever it calls them."""
 LISTED = 8
 """How many names a message gives before it counts the rest."""
 

@@ -231,7 +231,7 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 def append_row(path: Path, row: Mapping[str, object]) -> None:
     """A new file gets the keys as its header first."""
     with path.open("a", newline="", encoding="utf-8") as file:
-        rows = [row.values()] if file.tell() else [row.keys(), row.values()]
+        rows: list[Iterable[object]] = [row.values()] if file.tell() else [row.keys(), row.values()]
         csv.writer(file).writerows(map(_cell, cells) for cells in rows)
 
 

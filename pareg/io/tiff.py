@@ -4,7 +4,7 @@ import math
 import struct
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -144,6 +144,7 @@ def create(path: Path, shape: Sequence[int], dtype: np.dtype, axes: str, grid: G
     Types that ImageJ has give an ImageJ hyperstack, the others OME-TIFF, which Fiji opens with Bio-Formats.
     """
     microns = (1000 * grid.spacing[::-1]).tolist() if grid.unit == "mm" else []
+    large = math.prod(shape) * dtype.itemsize > 2**31
     notes: dict[str, Any] = {"axes": axes}
     options: dict[str, Any] = {"photometric": "rgb" if axes.endswith("S") else "minisblack"}
     if dtype.name in (("uint8",) if axes.endswith("S") else ("uint8", "uint16", "float32")):
@@ -153,10 +154,11 @@ def create(path: Path, shape: Sequence[int], dtype: np.dtype, axes: str, grid: G
             notes |= {"unit": "um"} | ({"spacing": microns[2]} if len(microns) > 2 else {})
         notes |= {"finterval": interval_s} if interval_s else {}
     else:
-        options |= {"ome": True, "bigtiff": np.prod(shape, dtype=float) * dtype.itemsize > 2**31}
+        options |= {"ome": True, "bigtiff": large}
         notes |= {f"PhysicalSize{axis}": size for axis, size in zip("XYZ", microns, strict=False)}
         notes |= {"TimeIncrement": interval_s} if interval_s else {}
-    with warnings.catch_warnings(action="ignore"):  # above 4 GB it keeps one directory entry, as ImageJ does
+    # Near 4 GB it keeps one directory entry, as ImageJ does, and warns of that.
+    with warnings.catch_warnings(action="ignore") if large else nullcontext():
         where = tifffile.imwrite(path, shape=tuple(shape), dtype=dtype, metadata=notes, returnoffset=True, **options)
     assert where is not None
     return where[0]

@@ -54,7 +54,7 @@ def _from_pages(pages: Sequence[Any], shape: tuple[int, ...], key: tifffile.Tiff
         chosen = np.asarray(numbers[index[:outer]])
         values = np.empty((chosen.size, *shape[outer:]), key.dtype)
         with lock, quiet(), ExitStack() as files:
-            for target, page in zip(values, (pages[number] for number in chosen.flat), strict=True):
+            for target, page in zip(values, (pages[number] for number in chosen.ravel().tolist()), strict=True):
                 if (handle := page.parent.filehandle).closed:
                     files.close()
                     handle.open()
@@ -74,7 +74,7 @@ def _whole_part(source: Source, pages: Sequence[Page | None], planned: bool) -> 
     if not planned or axis is None:
         raise InputError(f"the file is cut short: page {whole.argmin()} is not whole")
     outer = next(n for n in range(len(source.shape) + 1) if math.prod(source.shape[:n]) == len(pages))
-    frames = np.moveaxis(whole.reshape(source.shape[:outer]), axis, 0).reshape(source.shape[axis], -1).all(1)
+    frames = np.asarray(whole.reshape(source.shape[:outer]).all(tuple(n for n in range(outer) if n != axis)))
     count = int(frames.argmin())
     if not count or frames[count:].any():
         raise InputError(f"image {count} of the {len(frames)} that its OME metadata lists is missing or cut short")

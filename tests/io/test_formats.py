@@ -14,7 +14,7 @@ from monai.transforms import LoadImage
 
 from pareg import Grid, Image, InputError
 from pareg.io.formats import write_image
-from pareg.io.layout import Layout, read_image
+from pareg.io.layout import Arranged, Layout, read_image
 from pareg.io.stack import Stack
 from pareg.io.stack_writer import stack_writer
 
@@ -243,3 +243,47 @@ def test_written_stacks_keep_type_spacing_and_interval(tmp_path, dtype):
 def test_volumes_round_trip_in_array_formats(tmp_path, name):
     write_image(tmp_path / name, Image(ARRAY, Grid.regular(ARRAY.shape, (0.1, 0.2, 0.3))))
     np.testing.assert_array_equal(read_image(tmp_path / name).values, ARRAY)
+
+
+def test_an_image_inside_a_matlab_struct_or_cell(tmp_path):
+    cells = np.array([ARRAY[0], ARRAY[1, :9]], object)
+    scipy.io.savemat(tmp_path / "one.mat", {"data": {"scan": {"img": ARRAY}, "rate": 3.0, "note": "text"}})
+    scipy.io.savemat(tmp_path / "more.mat", {"data": {"img": ARRAY / 2, "views": cells}})
+    np.testing.assert_array_equal(read_image(tmp_path / "one.mat").values, ARRAY, strict=True)
+    with pytest.raises(InputError, match=r"name one as more\.mat:data/img"):
+        read_image(tmp_path / "more.mat")
+    for name, expected in {"data/img": ARRAY / 2, "data.img": ARRAY / 2, "data/views/2": ARRAY[1, :9]}.items():
+        np.testing.assert_array_equal(read_image(f"{tmp_path}/more.mat:{name}").values, expected)
+
+
+def test_a_raw_file_with_a_header(tmp_path):
+    (tmp_path / "a.dat").write_bytes(bytes(64) + ARRAY.tobytes())
+    with pytest.raises(InputError, match="give --header 64"):
+        read_image(tmp_path / "a.dat", Layout(shape=ARRAY.shape, dtype="u2"))
+    layout = Layout(shape=ARRAY.shape, dtype="u2", header=64)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.dat", layout).values, ARRAY)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.mha", "a.h5", "a.tif", "a.mat"])
+def test_a_small_file_that_claims_a_huge_image_is_refused_from_its_size(tmp_path, name):
+    nifti = nibabel.Nifti1Image(np.broadcast_to(np.float32(0), (800,) * 3), np.eye(4)).header.binaryblock + bytes(600)
+    texts = {
+        "a.nii": nifti,
+        "a.nii.gz": gzip.compress(nifti),
+        "a.nrrd": b"NRRD0004\ntype: float\ndimension: 3\nsizes: 800 800 800\nendian: little\nencoding: gzip\n\nxx",
+        "a.mha": b"NDims = 3\nDimSize = 800 800 800\nElementType = MET_FLOAT\nElementDataFile = LOCAL\nxx",
+    }
+    (path := tmp_path / name).write_bytes(texts.get(name, b""))
+    if name == "a.h5":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("pa", (800,) * 3, "f4", chunks=True)
+    elif name == "a.tif":
+        tifffile.imwrite(path, ARRAY[0], compression="zlib", metadata=None)
+        with tifffile.TiffFile(path, mode="r+") as file:
+            for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+                file.pages.first.tags[tag].overwrite(22_000)
+    elif name == "a.mat":
+        scipy.io.savemat(path, {"pa": ARRAY})
+        path.write_bytes(path.read_bytes().replace(np.int32(ARRAY.shape).tobytes(), np.int32([800] * 3).tobytes()))
+    with pytest.raises(InputError, match="its header needs"):
+        Arranged(path, Layout(), movie=False)
