@@ -13,14 +13,23 @@ from pareg.core.grid import Grid
 from pareg.core.image import Image
 from pareg.core.resample import resample
 from pareg.core.sampling import Interpolation
-from pareg.io.formats import ImageLike, open_source, write_image
+from pareg.io.formats import ImageLike, write_image
 from pareg.io.inputs import Input
-from pareg.io.layout import Layout, read_image
+from pareg.io.layout import Arranged, Layout, read_image
 from pareg.io.points import read_points
 from pareg.io.result import Verdict
 from pareg.jobs.mover import Mover, report
 
 VERDICTS: tuple[Verdict, ...] = ("ok", "doubtful", "failed")
+
+
+def _lies_on(scan: Input, grid: Grid) -> bool:
+    """Whether a registered scan's file gives this grid today. The release that made a result may have read another."""
+    try:
+        file = Arranged(scan.located(), scan.layout, movie=False)
+        return file.grid("".join(axis for axis in "ZYX" if file.sizes[axis] > 1)).matches(grid)
+    except InputError:
+        return False
 
 
 class Alignment(Mover):
@@ -93,12 +102,14 @@ class Alignment(Mover):
         device: torch.device,
     ) -> Image:
         source, grid = (self.fixed, self.moving) if inverse else (self.moving, self.fixed)
-        opened, side = open_source(data, layout.raw), "fixed" if inverse else "moving"
-        image = read_image(opened, layout, movie=source.ndim == 2).placed_like(source)
-        path, scan = Path(opened.name), self.source(inverse)
-        unchanged = layout == scan.layout and path.parent.resolve() / path.name in scan.places
-        if unchanged and image.grid.shape == source.shape and not image.grid.matches(source) and scan.is_in(path):
-            image = replace(image, grid=source)  # where the release that registered it had it
+        image = read_image(data, layout, movie=source.ndim == 2).placed_like(source)
+        side = "fixed" if inverse else "moving"
+        if (
+            image.grid.shape == source.shape
+            and not image.grid.matches(source)
+            and _lies_on(self.source(inverse), image.grid)
+        ):
+            image = replace(image, grid=source)
         if (image.grid.ndim, image.grid.unit) != (source.ndim, source.unit):
             raise InputError(
                 f"the input is {image.grid.shape} in {image.grid.unit}, "

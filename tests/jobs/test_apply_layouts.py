@@ -47,3 +47,10 @@ def test_a_movie_stays_a_movie(tmp_path, options):
     with tifffile.TiffFile(tmp_path / "b.tif") as file:
         assert (file.series[0].axes, file.imagej_metadata.get("finterval")) == ("TYX", 0.5 if options else None)
         np.testing.assert_array_equal(file.asarray()[..., :-2], movie[..., 2:])
+
+
+def test_files_in_the_scans_space_follow_it_where_an_earlier_release_placed_it(tmp_path):
+    centred = Grid(GRID.shape, GRID.affine - [[0, 0, 5], [0, 0, 4], [0, 0, 0]])
+    for name in ("scan.nii", "a.nii"):
+        write_image(tmp_path / name, Image(np.indices(GRID.shape, "f4")[1], centred))
+    assert shift(tmp_path / "scan.nii").apply(tmp_path / "a.nii").values[4, 4] == pytest.approx(6, abs=1e-4)
