@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -74,19 +74,22 @@ def ui(result: Any, options: dict[str, Any]) -> bool:
     return True
 
 
-def _rows(rows: Sequence[dict[str, Any]], name: str, columns: Sequence[str]) -> bool:
-    """A table of methods or cases, and a line for each that failed."""
+def _rows(
+    rows: Sequence[dict[str, Any]], name: str, columns: Sequence[str], judged: Container[str] | None = None
+) -> bool:
+    """A table of methods or cases, and a line for each that failed: of those that are `judged`, by default of all."""
     shown = [key for key in (name, "verdict", *columns) if any(row.get(key) is not None for row in rows)]
     table([shown, *([row.get(key) for key in shown] for row in rows)])
-    failed = [row for row in rows if row.get("verdict") == "failed"]
+    failed = [row for row in rows if row.get("verdict") == "failed" and (judged is None or row[name] in judged)]
     for row in failed:
         print(f"pareg: {row[name]} failed: {row.get('error') or 'see its report'}", file=sys.stderr)
     return not failed
 
 
 def compare(result: Any, options: dict[str, Any]) -> bool:
-    good = _rows(result.rows, "method", (*FIGURES, "seconds_estimate", "peak_memory_mb"))
-    print(f"pareg ui {shlex.quote(str(options['out']))} shows these runs in MLflow")
+    columns = ("tre", "estimated_error", "width_change", "folded", "ncc", "dsc", "seconds_estimate", "peak_memory_mb")
+    good = _rows(result.rows, "method", columns, result.names.values())
+    print(f"{result.address or 'pareg ui ' + shlex.quote(str(options['out']))} shows these runs in MLflow")
     return good
 
 

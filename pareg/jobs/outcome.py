@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -18,6 +19,8 @@ from pareg.io.staging import listed_files, staged_folder
 
 STREAMED = ("stack", "also")
 """Inputs that are read all through a run, so that a change meanwhile would mix two contents."""
+COMPARED = ContextVar("compared", default=False)
+"""Whether runs are part of a comparison, to whose page their reports then link."""
 
 
 class Outcome(ABC):
@@ -87,15 +90,24 @@ def delivery(
     overwrite: bool,
 ) -> Iterator[Delivery]:
     """Refuses a clash of `names` before the work. After it, adds the report and metrics.json, swaps, and logs."""
+    if track:
+        from pareg.evaluation.tracking_database import check_given_uri
+
+        if out is None:
+            raise InputError("track would have no effect without an output folder")
+        check_given_uri()
     run = Delivery()
     if out is None:
-        if track:
-            raise InputError("track would have no effect without an output folder")
         yield run
         run.close()
         return
-    with staged_folder(Path(out), [*names, METRICS, *[REPORT, OVERLAY] * report], inputs, overwrite) as run.folder, run.resources:
+    with (
+        staged_folder(Path(out), [*names, METRICS, *[REPORT, OVERLAY] * report], inputs, overwrite) as run.folder,
+        run.resources,
+    ):
         yield run
+        if COMPARED.get():
+            run.outcome.result.settings["compared"] = True
         if page := report and run.outcome.report():
             (run.folder / REPORT).write_text(page[0], "utf-8")
             (run.folder / OVERLAY).write_bytes(page[1])
@@ -103,9 +115,10 @@ def delivery(
         write_result(run.folder, run.outcome.result, home=Path(out))
     run.outcome.folder = Path(out).absolute()
     if track:
-        from pareg.evaluation.tracking import Store
+        from pareg.evaluation.tracking import store_of_saved
 
-        Store(Path(out)).log_folder(Path(out))
+        with store_of_saved(Path(out)) as store:
+            store.log_folder(Path(out))
 
 
 @contextmanager
