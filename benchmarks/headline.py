@@ -20,7 +20,7 @@ def volumes(folder: Path, seed: int) -> list[list]:
         scans, folder / "out", methods="muvinn,elastix,demons", landmarks=landmarks, report=False, overwrite=True
     ).rows
     return [
-        [seed, row["method"], row["tre"], row["seconds_estimate"], row["peak_memory_mb"] / 1000] for row in rows[1:]
+        [seed, row["method"], row["tre"], row["seconds_estimate"], row["peak_memory_mb"] / 1000] for row in rows[:-1]
     ]
 
 
@@ -30,7 +30,7 @@ def movies(folder: Path, seed: int) -> list[list]:
     os.sync()  # or the first method would share the machine with the writing of this file
     for row in pareg.compare(
         folder / "movie.npy", folder / "out", methods="spline,unet,dis", report=False, overwrite=True
-    ).rows[1:]:
+    ).rows[:-1]:
         with MotionFile(folder / "out" / row["method"] / "motion.h5") as log:
             motion = log.read(0, len(log))
         artery = artery_ratio(movie, tifffile.imread(folder / "out" / row["method"] / "registered.tif"), motion)
