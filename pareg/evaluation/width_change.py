@@ -66,6 +66,9 @@ class CentreLines:
         # Across a ridge, slope over curvature is the distance from its top.
         central = (np.abs(slopes) < -OFF_CENTRE * curvatures)[:, :-1].all(1)
         central &= curvatures[:, 0] < FAINTEST * np.percentile(curvatures[:, 0], 10) if len(points) else False
+        # Blurring bends a vessel where it leaves the image.
+        reach = 2 * sigmas[best[0], None] * axes[:, -1]
+        central &= work.grid.contains(points + reach) & work.grid.contains(points - reach)
         return cls(points[central], axes[central], sigmas[best[0]][central])
 
     def width_changes(self, to_moving: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
