@@ -13,7 +13,7 @@ from pareg.core.runtime import library_call, progress
 from pareg.io.comparison_file import COMPARISON, ComparedRun, ComparisonRecord, read_comparison, write_comparison
 from pareg.io.formats import path_of
 from pareg.io.result import Result
-from pareg.io.result_file import METRICS, OVERLAY, REPORT, read_result, write_result
+from pareg.io.result_file import METRICS, REPORT, read_result, write_result
 from pareg.io.staging import PARTIAL, check_folder, listed_files, staged_folder
 from pareg.io.tables import write_rows
 from pareg.jobs import variants
@@ -138,8 +138,7 @@ def _write_tables(folder: Path, out: Path, record: ComparisonRecord, report: boo
     if report:
         from pareg.reports.pages import comparison_page
 
-        overlays = {name: place(name) / OVERLAY for name in results if (place(name) / OVERLAY).exists()}
-        (folder / REPORT).write_text(comparison_page(rows, LEADING, results, overlays), "utf-8")
+        (folder / REPORT).write_text(comparison_page(rows, results, place), "utf-8")
     return rows
 
 

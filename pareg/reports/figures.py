@@ -1,27 +1,16 @@
-"""Shared pieces of every picture: display scaling, two-colour overlays, scale bars."""
+"""Shared pieces of the figures that matplotlib draws. Pages use none of them, since it is slow to import."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from io import BytesIO
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.ticker import MaxNLocator
 
-COLOURS = {"before": "#b3541e", "after": "#1f6fb2"}
+from pareg.reports.pictures import displayed, scale_bar
 
-
-def displayed(values: np.ndarray, like: np.ndarray | None = None, floor: float = 0.0) -> np.ndarray:
-    """In [0, 1] by the percentiles of `like`, with a gamma that shows faint vessels."""
-    low, high = np.percentile((values if like is None else like).ravel()[::7], [5, 99.7])
-    return ((np.nan_to_num(values) - low) / (max(high - low, floor) or 1)).clip(0, 1) ** 0.7
-
-
-def green_magenta(pair: Iterable[np.ndarray], floor: float = 0.0) -> np.ndarray:
-    """Two images as one, the first green and the second magenta; where they agree it is grey."""
-    first, second = (displayed(image, floor=floor) for image in pair)
-    return np.stack([second, first, second], -1)
+__all__ = ["displayed", "label", "panels", "plots", "png", "show"]
 
 
 def panels(rows: int, columns: int, height: float, widths: Sequence[float] | None = None) -> tuple[Figure, np.ndarray]:
@@ -33,19 +22,15 @@ def panels(rows: int, columns: int, height: float, widths: Sequence[float] | Non
     return figure, axes
 
 
-def scale_bar(width: float, unit: str) -> tuple[float, str]:
-    """A round length for a picture of this width, and its label."""
-    length = float(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(0, width)[1])
-    return length, f"{length:g} {'px' if unit == 'voxel' else unit}"
-
-
 def show(axes: Axes, image: np.ndarray, size: np.ndarray, unit: str, title: str, **style: object) -> AxesImage:
     """An image that is `size` (height, width) in `unit`, with a title and a scale bar."""
     height, width = size
     drawn = axes.imshow(image, extent=(0, width, height, 0), interpolation="auto", **{"cmap": "gray", **style})  # type: ignore[arg-type]
-    length, text = scale_bar(width, unit)
+    share, text = scale_bar(width, unit)
     x, y = 0.03 * width, height - 0.03 * min(width, 2 * height)
-    axes.plot([x, x + length], [y, y], color="yellow", linewidth=2.5, solid_capstyle="butt", scalex=False, scaley=False)
+    axes.plot(
+        [x, x + share * width], [y, y], color="yellow", linewidth=2.5, solid_capstyle="butt", scalex=False, scaley=False
+    )
     axes.annotate(text, (x, y), (0, 4), textcoords="offset points", color="yellow", fontsize=9)
     axes.set_title(title, fontsize=10, y=1, parse_math=False)
     axes.set_axis_off()
@@ -56,13 +41,6 @@ def png(figure: Figure) -> bytes:
     buffer = BytesIO()
     figure.savefig(buffer, format="png", dpi=100, pil_kwargs={"compress_level": 2})
     return buffer.getvalue()
-
-
-def colour_bar(drawn: AxesImage, unit: str) -> None:
-    axes = drawn.axes
-    bar = axes.figure.colorbar(drawn, axes.inset_axes((0.1, -0.07, 0.8, 0.035)), orientation="horizontal")
-    bar.set_label(unit, fontsize=9)
-    bar.ax.tick_params(labelsize=8)
 
 
 def plots(columns: int, height: float = 3.0) -> tuple[Figure, np.ndarray]:

@@ -1,73 +1,76 @@
-"""Pictures of a stabilized movie."""
+"""Still pictures and graphs of a stabilized movie."""
+
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-from matplotlib.figure import Figure
-from torch.nn import functional
 
 from pareg.core.fields import DenseField
 from pareg.core.motion import Motion
-from pareg.evaluation.movie_review import STAGES, MovieReview
-from pareg.reports.figures import COLOURS, displayed, green_magenta, label, panels, plots, show
+from pareg.io.movie_result import MovieResult
+from pareg.reports.charts import Axis, Band, Chart, Series, bands, chart
+from pareg.reports.pair_figures import STAGES
+from pareg.reports.pictures import Panel, as_bytes, displayed, green_magenta
+
+if TYPE_CHECKING:
+    from pareg.evaluation.movie_review import MovieReview
+
+ZOOMED = (48, 96)
+"""The part of a frame in which single scan lines are shown."""
 
 
-def _stages(review: MovieReview) -> tuple[Figure, list]:
-    """A panel for each stage: one above the other for wide frames, else side by side."""
-    height, width = review.grid.extent
-    wide = width > 1.8 * height
-    figure, axes = (
-        panels(2, 1, 0.8 + 21.6 * height / width) if wide else panels(1, 2, 0.4 + min(5.3 * height / width, 8))
-    )
-    return figure, list(axes.ravel())
+def _panel(review: "MovieReview", title: str, picture: np.ndarray) -> Panel:
+    return Panel(title, picture, review.grid.spacing * picture.shape[:2], review.grid.unit)
 
 
-def overlays(review: MovieReview) -> Figure:
+def moment(number: int, interval_s: float | None) -> str:
+    return f"{number} ({number * interval_s:.5g} s)" if interval_s else str(number)
+
+
+def overlays(review: "MovieReview") -> list[list[Panel]]:
     """The reference frame (green) and a later one (magenta), before and after."""
-    figure, axes = _stages(review)
-    other = int(review.scored[-1]) if len(review.scored) else review.first
-    for panel, stage in zip(axes, STAGES, strict=True):
-        image = green_magenta(review.frame[stage](number).numpy() for number in (review.first, other))
-        show(panel, image, review.grid.extent, review.grid.unit, f"{stage}: frames {review.first} and {other}")
-    return figure
+    numbers = review.first, int(review.scored[-1]) if len(review.scored) else review.first
+    which = " and ".join(moment(number, review.interval_s) for number in numbers)
+    pictures = {stage: green_magenta(review.frame[stage](number).numpy() for number in numbers) for stage in STAGES}
+    return [[_panel(review, f"{stage.capitalize()}: frames {which}", pictures[stage]) for stage in STAGES]]
 
 
-def means(review: MovieReview) -> Figure:
-    figure, axes = _stages(review)
-    for panel, stage in zip(axes, STAGES, strict=True):
-        image = displayed(review.thumbnails[stage].mean(0).numpy())
-        show(panel, image, review.grid.extent, review.grid.unit, f"{stage}: mean of {len(review.shown)} frames")
-    return figure
+def means(review: "MovieReview") -> list[Panel]:
+    return [
+        Panel(
+            f"{stage.capitalize()}: the mean of {len(review.shown)} frames",
+            as_bytes(displayed(review.thumbnails[stage].mean(0).numpy())),
+            review.grid.extent,
+            review.grid.unit,
+        )
+        for stage in STAGES
+    ]
 
 
-def line_zoom(review: MovieReview) -> Figure:
+def line_zoom(review: "MovieReview") -> list[Panel]:
     """The place where the line correction changes most."""
-    frames = review.line_pair(review.first)
-    size = np.minimum(review.grid.shape, (48, 96))
-    change = functional.avg_pool2d((frames[0] - frames[1]).abs()[None], size.tolist(), 8)[0]
-    top, left = 8 * np.array(np.unravel_index(int(change.argmax()), change.shape))
-    parts = [frame[top : top + size[0], left : left + size[1]].numpy() for frame in frames]
-    figure, axes = panels(1, 2, 0.4 + 5.3 * size[0] / size[1])
-    for panel, part, title in zip(axes[0], parts, ("raw lines", "corrected lines"), strict=True):
-        show(panel, displayed(part, parts[0]), size * review.grid.spacing, review.grid.unit, title)
-    return figure
+    if review.line_axis is None:
+        return []
+    raw, lined = (frame.numpy() for frame in review.line_pair(review.first))
+    height, width = np.minimum(raw.shape, ZOOMED).tolist()
+    change = cv2.blur(np.nan_to_num(np.abs(raw - lined)), (width, height), anchor=(0, 0))
+    change = change[: len(raw) - height + 1, : raw.shape[1] - width + 1]
+    top, left = np.unravel_index(change.argmax(), change.shape)
+    parts = [frame[top : top + height, left : left + width] for frame in (raw, lined)]
+    titles = ("Raw lines", "Corrected lines")
+    return [
+        _panel(review, title, as_bytes(displayed(part, parts[0]))) for title, part in zip(titles, parts, strict=True)
+    ]
 
 
-def traces(review: MovieReview) -> Figure:
-    """Each frame's mean shift and line offset, and its match with the reference."""
-    count, dense = len(review.bad), isinstance(review.motion(0).frames, DenseField)
-    runs = [(n, n + 1) for n in review.shown.tolist()] if dense else [(n, n + 256) for n in range(0, count, 256)]
-    shifts = np.concatenate([_mean_shifts(review.motions(*run)) for run in runs])
-    numbers = review.shown if dense else np.arange(count)
-    seconds, name = review.interval_s or 1, "time (s)" if review.interval_s else "frame"
-    figure, axes = plots(2)
-    for values, title in zip(shifts.T, ("y", "x", "line offset"), strict=True):
-        axes[0].plot(numbers * seconds, values, label=title, linewidth=1)
-    label(axes[0], name, "mean shift (px)")
-    axes[1].plot(np.arange(count) * seconds, review.quality, color=COLOURS["after"], linewidth=1)
-    if review.bad.any():
-        axes[1].plot(np.flatnonzero(review.bad) * seconds, review.quality[review.bad], "rx", label="blank or broken")
-    label(axes[1], name, "correlation with the reference")
-    return figure
+def frame_axis(review: "MovieReview") -> Axis:
+    title = "frame, and time" if review.interval_s else "frame"
+    return Axis.over(title, [0, len(review.bad) - 1], whole=True, seconds=review.interval_s)
+
+
+def flag_bands(flagged: dict[str, list[int]], count: int, axis: Axis) -> list[Band]:
+    """The worst kind comes last, and so lies on top."""
+    return [band for kind in reversed(flagged) for band in bands(kind, np.isin(np.arange(count), flagged[kind]), axis)]
 
 
 def _mean_shifts(motion: Motion) -> np.ndarray:
@@ -78,29 +81,42 @@ def _mean_shifts(motion: Motion) -> np.ndarray:
     return shifts
 
 
-def information(review: MovieReview) -> Figure:
-    """The mutual-information matrices, and SSIM against the interval between frames."""
-    figure, axes = plots(3, 3.4)
-    apart = ~np.eye(len(review.shown), dtype=bool)
-    top = max(float(matrix[apart].max()) for matrix in review.information.values())
-    ends = (review.shown[0], review.shown[-1])
-    for panel, stage in zip(axes, STAGES, strict=False):
-        drawn = panel.imshow(review.information[stage], "gray", vmin=0, vmax=top, extent=(*ends, *ends[::-1]))
-        panel.set_title(f"{stage}: mutual information (nats)", fontsize=10)
-        panel.set_xlabel("frame")
-        figure.colorbar(drawn, panel.inset_axes((1.02, 0, 0.04, 1)))
-        curve = review.ssim_by_interval[stage]
-        axes[2].plot(list(curve), np.array(list(curve.values()), float), ".-", color=COLOURS[stage], label=stage)
-    label(axes[2], "interval (frames)", "SSIM")
-    return figure
+def traces(review: "MovieReview", flagged: dict[str, list[int]]) -> list[Chart]:
+    """Each frame's mean shift and line offset, and its match with the reference."""
+    count, dense = len(review.bad), isinstance(review.motion(0).frames, DenseField)
+    runs = [(n, n + 1) for n in review.shown.tolist()] if dense else [(n, n + 256) for n in range(0, count, 256)]
+    shifts = np.concatenate([_mean_shifts(review.motions(*run)) for run in runs])
+    numbers = review.shown if dense else np.arange(count)
+    shifts[review.bad[numbers]] = np.nan
+    x = frame_axis(review)
+    marked = flag_bands(flagged, count, x)
+    names = ["down", "right", *["line offset"] * (review.line_axis is not None)]
+    moved = [Series(name, numbers, values) for name, values in zip(names, shifts.T, strict=False)]
+    match = [Series("correlation", np.arange(count), review.quality)]
+    return [
+        chart("Motion that was removed", x, "mean shift (px)", moved, bands=marked),
+        chart("Match with the reference; higher is better", x, "correlation", match, including=[0, 1], bands=marked),
+    ]
 
 
-def film(review: MovieReview) -> dict[str, list[bytes]]:
-    """The shown frames as JPEG pictures, all on one scale."""
-    low, high = np.percentile(review.thumbnails["before"][:: max(len(review.shown) // 4, 1), ::3, ::3], [5, 99.7])
+def steadiness(review: "MovieReview", result: MovieResult) -> list[Chart]:
+    """SSIM against the interval between frames (Hong 2024)."""
+    curves = [
+        Series(stage, list(curve), np.array(list(curve.values()), float))
+        for stage in STAGES[::-1]
+        if (curve := result.ssim_by_interval.get(stage))
+    ]
+    if not curves:
+        return []
+    x = Axis.over("frames apart", curves[0].x, whole=True, seconds=review.interval_s)
+    return [chart("Similarity of two frames; higher is better", x, "SSIM", curves)]
 
-    def picture(frame: np.ndarray) -> bytes:
-        grey = (255 * np.sqrt(((frame - low) / (high - low or 1)).clip(0, 1))).astype(np.uint8)
-        return cv2.imencode(".jpg", grey, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
 
-    return {stage: [picture(frame) for frame in review.thumbnails[stage].numpy()] for stage in STAGES}
+def information(result: MovieResult) -> tuple[dict[str, np.ndarray], float]:
+    """The mutual-information matrices as pictures, and the nats that white stands for."""
+    count = len(result.mutual_information["frames"])
+    if count < 2:
+        return {}, 0.0
+    matrices = {stage: np.array(result.mutual_information[stage], float) for stage in STAGES}
+    top = max(float(matrix[~np.eye(count, dtype=bool)].max()) for matrix in matrices.values()) or 1.0
+    return {stage: as_bytes((matrix / top).clip(0, 1)) for stage, matrix in matrices.items()}, top

@@ -1,125 +1,180 @@
-"""report.html: one page that needs no network, with the verdict first."""
+"""report.html of a result, a comparison or a study: one page that needs no network, with the verdict first."""
 
-from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-from pareg.evaluation.movie_review import MovieReview
-from pareg.evaluation.pair_review import PairReview
+from pareg.io.file_names import without_folders
 from pareg.io.movie_result import MovieResult
 from pareg.io.result import Result
-from pareg.reports import figures, movie_figures, pair_figures
+from pareg.io.result_file import OVERLAY, REPORT
+from pareg.reports import (
+    comparison,
+    film,
+    movie_figures,
+    pair_figures,
+    pair_viewer,
+    pictures,
+    quantities,
+    study,
+    summary,
+)
+from pareg.reports.charts import Axis
 
-Section = tuple[str, str, bytes]
-"""A heading, a caption and a PNG picture."""
-TWO_COLOURS = "Where both agree, vessels are grey; colour marks misalignment or real change."
+if TYPE_CHECKING:
+    from pareg.evaluation.movie_review import MovieReview
+    from pareg.evaluation.pair_review import PairReview
 
-
-def _address(picture: bytes, kind: str = "png") -> str:
-    return f"data:image/{kind};base64,{b64encode(picture).decode()}"
-
-
-def _text(value: Any) -> str:
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def _render(**content: Any) -> str:
-    environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
-    environment.filters.update(address=_address, text=_text)
-    return environment.get_template("page.html").render(**content)
-
-
-def _sections(*wanted: tuple[str, str, Figure | None]) -> list[Section]:
-    return [(title, caption, figures.png(figure)) for title, caption, figure in wanted if figure is not None]
+Row = Mapping[str, Any]
+COMPARED_WIDTH = 1000
+"""Of each method's overlay on the page of a comparison, in pixels."""
 
 
-def _files(result: Result) -> dict[str, Any]:
-    return {
-        source.role: ", ".join(str(same.name) for same in result.inputs_as(source.role)) for source in result.inputs
+def _static(name: str) -> Markup:
+    return Markup((files(__package__) / "static" / name).read_text("utf-8"))
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=StrictUndefined,
+    )
+    environment.globals.update(static=_static, quantity=quantities.quantity, amount=quantities.amount, REPORT=REPORT)
+    environment.filters.update(
+        png=lambda picture: pictures.address(pictures.png(picture)),
+        jpeg=lambda picture: pictures.address(pictures.jpeg(picture)),
+        number=quantities.number,
+        setting=quantities.setting,
+        sentence=summary.sentence,
+        without_folders=without_folders,
+    )
+    return environment
+
+
+def _render(template: str, **content: Any) -> str:
+    return _templates().get_template(template).render(**content)
+
+
+def _inputs(result: Result) -> dict[str, str]:
+    return {source.role: ", ".join(map(summary.input_name, result.inputs_as(source.role))) for source in result.inputs}
+
+
+def _result_page(
+    template: str, result: Result, overlays: list[list[pictures.Panel]], **content: Any
+) -> tuple[str, bytes]:
+    after = result.after | ({} if result.estimated_error is None else {"estimated_error": result.estimated_error})
+    figures = {
+        "Geometry": [key for key in quantities.GEOMETRY if key in after],
+        "Similarity": [key for key in quantities.SIMILARITY if key in after],
+        "Other": [key for key in after if key not in quantities.GEOMETRY | quantities.SIMILARITY],
     }
+    details = {
+        "Inputs": _inputs(result),
+        "Settings": result.settings,
+        "Seconds": result.seconds,
+        "Versions": result.versions,
+    }
+    page = _render(template, result=result, after=after, figures=figures, details=details, overlays=overlays, **content)
+    return page, pictures.png(pictures.contact_sheet(overlays))
 
 
-def _result_page(title: str, result: Result, sections: list[Section], **extra: Any) -> str:
-    units = {"psnr": "dB", "line_psnr": "dB", "mi": "nats"}
-    units |= {name: result.unit for name in result.after if name.startswith("tre")}
-    rows = [[name, result.before.get(name), value, units.get(name)] for name, value in result.after.items()]
-    details = {"evidence": result.evidence, "inputs": _files(result), "settings": result.settings}
-    details |= {"seconds": result.seconds, "versions": result.versions}
-    table = [["figure", "before", "after", "unit"], *rows]
-    return _render(
-        title=title,
-        verdict=result.verdict,
-        reasons=result.reasons,
-        table=table,
-        sections=sections,
-        details=details,
-        **extra,
+def pair_page(review: "PairReview", result: Result) -> tuple[str, bytes]:
+    """The page, and overlay.png."""
+    grid = review.fixed.image.grid
+    return _result_page(
+        "pair.html",
+        result,
+        pair_figures.overlays(review),
+        summary=summary.summarise(result, grid),
+        viewer=pair_viewer.viewer_data(review) | {"regions": []},
+        solid=grid.ndim == 3,
+        charts=pair_figures.charts(review, result.losses),
     )
 
 
-def pair_page(review: PairReview, result: Result) -> tuple[str, bytes]:
-    """The page, and its first picture."""
-    solid = review.fixed.image.grid.ndim == 3
-    source = "the depth map" if review.fixed.depth is not None else "the surface estimated from the fixed scan"
-    sections = _sections(
-        ("Overlays", f"Fixed in green, moving in magenta. {TWO_COLOURS}", pair_figures.overlays(review)),
-        (
-            "By depth",
-            f"After registration. Depth is measured from {source}.",
-            pair_figures.depth_layers(review) if solid else None,
-        ),
-        ("Deformation and confidence", "Means over the fixed scan's vessels.", pair_figures.maps(review)),
-        ("Landmarks and loss", "Landmarks only score the result.", pair_figures.curves(review, result.losses)),
-    )
-    return _result_page("Registration", result, sections), sections[0][2]
-
-
-def movie_page(review: MovieReview, result: MovieResult) -> tuple[str, bytes]:
-    """The page, and its first picture."""
-    lined, several = review.line_axis is not None, len(review.shown) > 1
-    sections = _sections(
-        (
-            "Overlays",
-            f"The reference frame in green, a later one in magenta. {TWO_COLOURS}",
-            movie_figures.overlays(review),
-        ),
-        ("Scan lines", "Where the correction changes most.", movie_figures.line_zoom(review) if lined else None),
-        ("Mean images", "Motion blurs the mean.", movie_figures.means(review)),
-        ("Motion and quality", "", movie_figures.traces(review)),
-        ("Similarity between frames", "", movie_figures.information(review) if several else None),
-    )
-    length, text = figures.scale_bar(review.grid.extent[1], review.grid.unit)
+def movie_page(review: "MovieReview", result: MovieResult) -> tuple[str, bytes]:
+    """The page, and overlay.png."""
+    flagged, grid = summary.flagged_frames(result), review.grid
+    room = int(np.clip(film.READ_PIXELS // grid.size, film.FEWEST_FRAMES, film.MOST_FRAMES))
+    numbers = film.chosen_frames(result.frames, flagged, room)
+    kinds = {number: kind for kind, some in flagged.items() for number in some}
     player = {
-        "film": {
-            stage: [_address(frame, "jpeg") for frame in own] for stage, own in movie_figures.film(review).items()
-        },
-        "numbers": review.shown.tolist(),
-        "bar": {"percent": 100 * length / review.grid.extent[1], "text": text},
+        "film": film.film(review, numbers),
+        "numbers": numbers.tolist(),
+        "faults": [kinds.get(number) for number in numbers.tolist()],
+        "damage": [[] for _ in numbers],
+        "frames": result.frames,
+        "interval": review.interval_s,
     }
-    page = _result_page("Stabilization", result, sections, player=player, bad_frames=result.bad_frames)
-    return page, sections[0][2]
-
-
-def comparison_page(
-    rows: list[dict[str, Any]], columns: Sequence[str], results: Mapping[str, Result], overlays: dict[str, Path]
-) -> str:
-    """The verdict is that of the method which fared worst."""
-    verdict = max((row.get("verdict", "ok") for row in rows), key=["ok", "doubtful", "failed"].index)
-    reasons = [f"{name}: {reason}" for name, result in results.items() for reason in result.reasons]
-    reasons += [f"{row['method']}: {row['error']}" for row in rows if row.get("error")]
-    first = next(iter(results.values()), None)
-    titles = [f"tre ({first.unit})" if key == "tre" and first else key for key in columns]
-    return _render(
-        title="Comparison",
-        verdict=verdict,
-        reasons=reasons,
-        note="Trust landmark error (tre) over similarity: a warp that erases real change also raises similarity.",
-        table=[titles, *([row.get(key) for key in columns] for row in rows)],
-        sections=[(name, TWO_COLOURS, path.read_bytes()) for name, path in overlays.items()],
-        details={"inputs": _files(first) if first else {}}
-        | {name: result.settings for name, result in results.items()},
+    return _result_page(
+        "movie.html",
+        result,
+        movie_figures.overlays(review),
+        summary=summary.summarise(result, grid, review.interval_s),
+        player=player,
+        screens={stage: pictures.Panel(stage, np.empty(0), grid.extent, grid.unit) for stage in pair_figures.STAGES},
+        flagged=flagged,
+        timeline=movie_figures.flag_bands(flagged, result.frames, Axis("", -0.5, result.frames - 0.5, [])),
+        traces=movie_figures.traces(review, flagged),
+        means=movie_figures.means(review),
+        lines=movie_figures.line_zoom(review),
+        steadiness=movie_figures.steadiness(review, result),
+        information=movie_figures.information(result),
+        WIDE=pictures.WIDE,
     )
+
+
+def comparison_page(rows: Sequence[Row], results: Mapping[str, Result], folder: Callable[[str], Path]) -> str:
+    """`rows` are those of results.csv, best first. `folder(name)` holds that run's overlay.png now."""
+    methods, first = [row for row in rows if row.get("verdict")], next(iter(results.values()), None)
+    unit = first.unit if first else ""
+
+    def known(*keys: str) -> list[str]:
+        return [key for key in keys if any(row.get(key) is not None for row in rows)]
+
+    return _render(
+        "comparison.html",
+        subject=summary.subject(first) if first else "No run finished",
+        advice=comparison.recommend(methods, unit),
+        methods=methods,
+        rows=rows,
+        results=results,
+        unit=unit,
+        geometry=known("tre", "estimated_error", "width_change", "folded", "seconds_estimate", "peak_memory_mb"),
+        similarity=known("dsc", "ncc", "ssim", "psnr"),
+        changes_widths=summary.changes_widths,
+        overlays={
+            name: pictures.thumbnail(file.read_bytes(), COMPARED_WIDTH)
+            for name in results
+            if (file := folder(name) / OVERLAY).exists()
+        },
+        details={"Inputs": _inputs(first) if first else {}}
+        | {f"Settings of {name}": result.settings for name, result in results.items()},
+    )
+
+
+def study_page(cases: Sequence[Row], rows: Sequence[Row] = ()) -> str:
+    """`cases` are the rows of summary.csv, each with the relative path of its `report`; `rows` those of study.csv."""
+    ordered = study.by_urgency(cases)
+    return _render(
+        "study.html",
+        cases=ordered,
+        flagged=[case for case in ordered if case["verdict"] != "ok"],
+        columns=[key for key in ("estimated_error", "tre") if any(case.get(key) is not None for case in cases)],
+        courses=study.courses(rows),
+    )
+
+
+def notebook_html(result: Result, overlay: bytes | None) -> str:
+    """A result's verdict in sentences above its overlay.png, as a fragment that leaves a notebook's styles alone."""
+    return _render("notebook.html", summary=summary.summarise(result), overlay=overlay and pictures.address(overlay))

@@ -1,0 +1,204 @@
+"""What the pair viewer shows: volumes of 8-bit codes, packed into pictures that a browser can decode.
+
+A volume's slices stand one below the other, and that column is cut into sheets. A 2D image is a volume of one slice.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pareg.core.filters import resize, scattered
+from pareg.core.grid import Grid
+from pareg.core.image import Image
+from pareg.core.runtime import in_threads
+from pareg.core.sampling import to_tensor
+from pareg.reports.pair_figures import directions
+from pareg.reports.pictures import address, jpeg, png
+from pareg.reports.quantities import LENGTH_UNITS, number
+from pareg.reports.summary import cell_name
+
+if TYPE_CHECKING:
+    from pareg.evaluation.pair_review import PairReview
+    from pareg.pipelines.pairs.scan import Scan
+
+SIGNAL_BYTES, VESSEL_BYTES = 6_000_000, 2_500_000
+"""For the three volumes of each kind. As text they take a third more, which leaves the page under 15 MB."""
+MOST_VOXELS, LONGEST_SIDE = {2: 6_000_000, 3: 48_000_000}, 8192
+"""What a browser on a phone still holds and draws."""
+SHEET_PIXELS = 1_000_000
+QUALITIES = (90, 75, 55)
+"""Of JPEG. Resolution is given up only when the lowest is still too large."""
+TRIAL_SLICES = 10
+MAP_CELLS = {2: 192, 3: 80}
+"""Along the longest side."""
+ERROR_RANGE = 3.0
+"""The error map's colours span at least this many voxels, so that a good result looks good throughout."""
+
+
+class Shown(NamedTuple):
+    """Values, and those that are to be black and white. `black` is the greater one for dark vessels."""
+
+    values: Tensor
+    black: float
+    white: float
+
+    def codes(self, values: Tensor) -> np.ndarray:
+        """The square root spends the 8 bits on faint vessels, too."""
+        scaled = (values.float() - self.black).mul_(255**2 / (self.white - self.black))
+        return scaled.nan_to_num_(0).clamp_(0, 255**2).sqrt_().to(torch.uint8).cpu().numpy()
+
+
+def _sheets(
+    codes: Callable[[slice], np.ndarray], shape: tuple[int, ...], encode: Callable[[np.ndarray], bytes]
+) -> dict:
+    """`codes` gives some rows of the column of slices."""
+    step = min(max(SHEET_PIXELS // shape[-1] // 8, 1) * 8, LONGEST_SIDE)
+    parts = [slice(top, top + step) for top in range(0, int(np.prod(shape[:-1])), step)]
+    return {"shape": [1, *shape][-3:], "sheets": in_threads(lambda part: address(encode(codes(part))), parts)}
+
+
+def _exact(codes: np.ndarray) -> dict:
+    return _sheets(codes.reshape(-1, codes.shape[-1]).__getitem__, codes.shape, png)
+
+
+def _packed(shown: Shown, quality: int) -> dict:
+    rows = shown.values.reshape(-1, shown.values.shape[-1])
+    return _sheets(lambda part: shown.codes(rows[part]), tuple(shown.values.shape), lambda codes: jpeg(codes, quality))
+
+
+def _fitting(volumes: dict[str, Shown], grid: Grid, budget: int) -> dict[str, dict]:
+    """The volumes at the best quality and resolution that stay within `budget` bytes, going by a few slices."""
+    every = max(grid.shape[0] // TRIAL_SLICES, 1) if grid.ndim == 3 else 1
+    trial = np.concatenate([shown.codes(shown.values[every // 2 :: every]) for shown in volumes.values()])
+    trial = trial.reshape(-1, grid.shape[-1])[:, :LONGEST_SIDE]
+    parts = np.array_split(trial, -(-len(trial) // LONGEST_SIDE))
+    for quality in QUALITIES:
+        affordable = budget * trial.size / sum(len(jpeg(part, quality)) for part in parts) / len(volumes)
+        if affordable >= grid.size:
+            break
+    voxels = min(affordable, MOST_VOXELS[grid.ndim])
+    scale = min((voxels / grid.size) ** (1 / grid.ndim), LONGEST_SIDE / max(grid.shape), 1)
+    if scale < 1:
+        shape = [max(int(side * scale), 1) for side in grid.shape]
+        volumes = {
+            name: shown._replace(values=resize(shown.values.float().nan_to_num(shown.black), shape))
+            for name, shown in volumes.items()
+        }
+    return {name: _packed(shown, quality) for name, shown in volumes.items()}
+
+
+def _one_channel(image: Image) -> Tensor:
+    channels = to_tensor(image.channels, torch.device("cpu"))
+    return channels[0] if len(channels) == 1 else channels.float().nanmean(0)
+
+
+def _levels(values: Tensor, dark_vessels: bool = False) -> tuple[float, float]:
+    """Black and white. In a volume that is mostly noise, black lies above the noise, which would fill the page."""
+    sign = -1 if dark_vessels else 1
+    sample = sign * scattered(values, 200_000).double().cpu().numpy()
+    sample = sample[np.isfinite(sample)]
+    if not len(sample) or np.ptp(sample) == 0:
+        return 0.0, float(sign)
+    black, median, upper = np.percentile(sample, [1, 50, 84]).tolist()
+    noise = median + 3 * (upper - median)
+    white = float(np.percentile(sample[sample > noise], 99) if (sample > noise).any() else sample.max())
+    if values.ndim == 3 and noise - black < 0.3 * (white - black):
+        black = noise
+    return sign * black, sign * white
+
+
+def _signal(review: "PairReview") -> dict[str, Shown]:
+    def shown(image: Image, scan: "Scan", seen: Tensor | None = None) -> Shown:
+        values, (black, white) = _one_channel(image), _levels(_one_channel(scan.image), scan.dark_vessels)
+        if seen is not None and -black / (white - black) > 0:  # the zeros around a resampled image would shine
+            values = torch.where(seen.cpu() | (values != 0), values.float(), black)
+        return Shown(values, black, white)
+
+    moved = {"before": review.before, "after": review.after}
+    return {"fixed": shown(review.fixed.image, review.fixed)} | {
+        stage: shown(overlay.image, review.moving, overlay.shared) for stage, overlay in moved.items()
+    }
+
+
+def _vessels(review: "PairReview") -> dict[str, Shown]:
+    if review.fixed.image.grid.ndim == 2:
+        fixed, before, after = (part.vessels.values for part in (review.fixed, review.before, review.after))
+    else:
+        (fixed, before), (_, after) = review.before.vessel_images, review.after.vessel_images
+    return {
+        name: Shown(values, 0.0, float(values.max()) or 1.0)
+        for name, values in {"fixed": fixed, "before": before, "after": after}.items()
+    }
+
+
+def _maps(review: "PairReview") -> list[dict[str, Any]]:
+    """Each is known in the cells that hold a vessel. Codes 1 to 255 span `low` to `high`; 0 is unknown."""
+    work, image, deformation = review.fixed.work.grid, review.fixed.image.grid, review.after.deformation
+    grid = work.coarsened(work.extent.max() / MAP_CELLS[work.ndim])
+    occupied = np.zeros(grid.shape, bool)
+    checked = review.fixed.vessel_mask & (review.after.shared_work.values > 0)
+    occupied[tuple((checked.nonzero().cpu().numpy() * grid.shape // work.shape).T)] = True
+    if not occupied.any():
+        return []
+    points, unit = grid.to_points(np.argwhere(occupied)), LENGTH_UNITS.get(grid.unit, grid.unit)
+
+    def layer(name: str, unit: str, values: np.ndarray, low: float, high: float, neutral: float) -> dict[str, Any]:
+        codes = np.zeros(grid.shape, np.uint8)
+        codes[occupied] = np.nan_to_num(np.rint(1 + 254 * ((values - low) / (high - low)).clip(0, 1)))
+        return {"name": name, "unit": unit, "low": low, "high": high, "neutral": neutral, "codes": _exact(codes)}
+
+    voxel = image.spacing_for(image.size)
+    shifts = np.linalg.norm(deformation.to_moving(points) - points, axis=1)
+    maps = [
+        layer("Displacement", unit, shifts, 0, max(float(shifts.max()), voxel), 0),
+        layer("Expansion (Jacobian)", "×", deformation.determinant(points), 0.5, 1.5, 1),
+    ]
+    if (error := getattr(review, "error", None)) is not None:
+        maps.insert(
+            0, layer("Estimated error", unit, error.at(points), 0, ERROR_RANGE * max(voxel, review.fixed.step), 0)
+        )
+    return maps
+
+
+def _axes(grid: Grid) -> list[dict[str, Any]]:
+    """For each array axis: its length, its coordinate, and that coordinate's values at both ends of the centre line."""
+    axes = [{"name": "", "length": 1.0, "voxels": 1, "ends": [0.0, 0.0]}] * (3 - grid.ndim)
+    for axis, direction in enumerate(directions(grid)):
+        ends = grid.centre[direction] + np.array([-0.5, 0.5]) * grid.linear[direction, axis] * grid.shape[axis]
+        length = float(grid.extent[axis])
+        axes.append({"name": "xyz"[direction], "length": length, "voxels": grid.shape[axis], "ends": ends.tolist()})
+    return axes
+
+
+def place(grid: Grid, centre: np.ndarray, size: np.ndarray) -> dict[str, list[float]]:
+    """A box in (x, y[, z]), as shares of the viewer's three axes."""
+    sides = np.abs(np.linalg.inv(grid.linear)) @ size / grid.shape
+    return {
+        "centre": [0.5, *((grid.to_index(centre) + 0.5) / grid.shape).tolist()][-3:],
+        "size": [1.0, *sides.tolist()][-3:],
+    }
+
+
+def viewer_data(review: "PairReview") -> dict[str, Any]:
+    grid, work = review.fixed.image.grid, review.fixed.work.grid
+    contents = {
+        "signal": _fitting(_signal(review), grid, SIGNAL_BYTES),
+        "vessels": _fitting(_vessels(review), work, VESSEL_BYTES),
+    }
+    coarser = {
+        name: (grid.size / np.prod(some["fixed"]["shape"])) ** (1 / grid.ndim) for name, some in contents.items()
+    }
+    return {
+        "axes": _axes(grid),
+        "unit": LENGTH_UNITS.get(grid.unit, grid.unit),
+        "contents": contents,
+        "resolution": {
+            name: f"{number(factor, 2)} times coarser than the scan" if factor > 1.05 else f"every {cell_name(grid)}"
+            for name, factor in coarser.items()
+        },
+        "mask": _exact(255 * review.fixed.vessel_mask.cpu().numpy().view(np.uint8)),
+        "maps": _maps(review),
+    }

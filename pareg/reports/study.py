@@ -1,0 +1,61 @@
+"""A study's cases in the order in which to look at them, and each subject's course."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pareg.reports.charts import Axis, Chart, Series, chart
+
+Row = Mapping[str, Any]
+URGENCY = ("failed", "doubtful", "ok")
+MOST_SERIES = 6
+"""In one graph: as many as there are line styles."""
+
+
+def by_urgency(cases: Sequence[Row]) -> list[Row]:
+    """Failed cases first, then doubtful ones; among equals, the largest estimated error."""
+    return sorted(cases, key=lambda case: (URGENCY.index(case["verdict"]), -(case.get("estimated_error") or 0)))
+
+
+def _grouped(rows: Sequence[Row], *keys: str) -> dict[tuple, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row.get(key) or "" for key in keys)].append(row)
+    return groups
+
+
+def _visit(row: Row) -> str:
+    return str(row.get("visit") or row["id"])
+
+
+def _column(rows: Sequence[Row], key: str) -> np.ndarray:
+    return np.array([None if row.get(key) == "" else row.get(key) for row in rows], float)
+
+
+def _course(rows: Sequence[Row]) -> list[Chart]:
+    """Of one subject: a graph for each quantity, with a line for each region."""
+    timed, visits = np.isfinite(_column(rows, "time")).all(), list(dict.fromkeys(map(_visit, rows)))
+    title = f"time ({rows[0]['time_unit']})" if rows[0].get("time_unit") else "time"
+    x = Axis.over(title, _column(rows, "time")) if timed else Axis.named("visit", visits)
+
+    def series(region: str, some: list[Row]) -> Series:
+        places = _column(some, "time") if timed else np.array([visits.index(_visit(row)) for row in some])
+        order = np.argsort(places, kind="stable")
+        return Series(region, places[order], *(_column(some, key)[order] for key in ("value", "low", "high")))
+
+    charts = []
+    for (quantity, unit), measured in _grouped(rows, "quantity", "unit").items():
+        lines = [series(region, some) for (region,), some in _grouped(measured, "region").items()]
+        lines, name = [line for line in lines if np.isfinite(line.y).any()], quantity.replace("_", " ")
+        charts += [
+            chart(name[:1].upper() + name[1:], x, unit, lines[first : first + MOST_SERIES])
+            for first in range(0, len(lines), MOST_SERIES)
+        ]
+    return charts
+
+
+def courses(rows: Sequence[Row]) -> dict[str, list[Chart]]:
+    """By subject, from the rows of study.csv."""
+    return {str(subject): _course(some) for (subject,), some in _grouped(rows, "subject").items()}
