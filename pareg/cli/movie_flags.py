@@ -9,6 +9,11 @@ def add_movie_options(parser: Parser) -> None:
         "--reference", metavar="FRAME|RANGE|IMAGE", help="such as 12, 10:20 or a file; frames count from 0"
     )
     parser.add_argument("--lines-only", action="store_true", help="leave the motion from frame to frame as it is")
+    parser.add_argument(
+        "--reversed",
+        choices=("auto", "none", "lines", "frames", "both"),
+        help="whether every second B-scan or frame is stored backwards; default: auto",
+    )
     parser.add_argument("--channel", type=int, help="estimate on this plane, not on the maximum over all")
     parser.add_argument(
         "--sweep", type=float, metavar="SHARE", help="linearise a sine sweep of this share of a half period"
@@ -32,6 +37,9 @@ def add_stabilize(stabilize: Parser) -> None:
         help="follow a folder until nothing has come for S (60) seconds",
     )
     stabilize.add_argument("--format", choices=("tif", "mat", "npy"), help="default: tif")
+    stabilize.add_argument(
+        "--canvas", choices=("frame", "union"), help="union keeps all that the frames saw, and writes mosaic.tif"
+    )
     add_movie_options(stabilize)
     add_layout(stabilize, movie=True)
     add_computing(stabilize)

@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from pareg.core.fields import DenseField, Field, PerFrame, SplineField, combined
-from pareg.core.sampling import Interpolation, Resampler, identity_index, inside
-from pareg.core.separable import spline_taps
+from pareg.core.fields import DenseField, Field, PerFrame, SplineField, cached_identity
+from pareg.core.lines import Lines as Lines
+from pareg.core.lines import suits_compiled_loops
+from pareg.core.quality import Quality
+from pareg.core.runtime import in_threads
+from pareg.core.sampling import Interpolation, Resampler, inside, sample, to_array, to_tensor
+from pareg.core.scan_field import ScanField
 
 BATCH_VALUES = {"cpu": 2_000_000, "cuda": 5_000_000}
+UNSEEN, DAMAGED, SOUND = range(3)
 
 
 def batch_size(frame_shape: Sequence[int], device: torch.device) -> int:
@@ -20,148 +25,174 @@ def batch_size(frame_shape: Sequence[int], device: torch.device) -> int:
     return int(np.clip(BATCH_VALUES[device.type] // np.prod(frame_shape), 1, 32))
 
 
-def sweep_lookup(length: int, sweep: float, *, inverse: bool = False) -> np.ndarray:
-    """For evenly spaced places on a line, the samples at which a resonant mirror passed them.
-
-    `sweep` is the share of the mirror's half period that a line covers, centred on its middle.
-    """
-    place, phase = np.linspace(-1, 1, length), sweep * np.pi / 2
-    mapped = np.sin(place * phase) / np.sin(phase) if inverse else np.arcsin(place * np.sin(phase)) / phase
-    return (mapped + 1) * (length - 1) / 2
-
-
-def quickly_moved(resampler: Resampler, field: Field, part: Sequence[slice], *, blank: bool) -> Tensor | None:
-    """A `part` of frames along a field by the compiled loop, or None if that does not cover the case."""
-    values = resampler.values
-    if (
-        not isinstance(field, SplineField)
-        or (resampler.interpolation, values.dtype, values.device.type) != ("cubic", torch.float32, "cpu")
-        or resampler.gaps is not None
-        or values.requires_grad
-        or field.coefficients.requires_grad
-        # The loop checks no index, so a damaged motion file must not reach it.
-        or field.coefficients.shape[1] != 2
-        or min(field.knots) < 4
-        or not float(field.coefficients.abs().max()) < min(field.shape) <= max(field.shape) < 2**14
-    ):
-        return None
-    from pareg.core.spline_warp import warp_frames  # numba takes a fifth of a second to import
-
-    down, across = (spline_taps(*size).every(some) for *size, some in zip(field.knots, field.shape, part, strict=True))
-    return warp_frames(resampler, field.coefficients.float(), down, across, blank=blank)
+def run_length(frame_shape: Sequence[int], device: torch.device) -> int:
+    """How many frames to hold at once so that every thread stays busy."""
+    return batch_size(frame_shape, device) * min(torch.get_num_threads() * (4 if device.type == "cpu" else 1), 32)
 
 
 @dataclass(frozen=True, eq=False)
-class Lines(PerFrame):
-    """How the lines of a run of frames are put right."""
+class Axial(PerFrame):
+    """The third pass, for volumes: each A-line of the corrected frames is shifted along itself."""
 
-    axis: int | None = None
-    """The image axis along which a line runs: 0 if lines are columns, 1 if rows."""
-    offsets: Field | None = None
-    """A field of one component, which moves lines 1, 3, 5... along themselves."""
-    sweep: float | None = None
+    shifts: SplineField
+    """One component: a depth plus this is where the volume shows that depth of the reference."""
+    depths: int
 
-    @property
-    def _odd_part(self) -> tuple[slice, slice]:
-        return (slice(None), slice(1, None, 2)) if self.axis == 0 else (slice(1, None, 2), slice(None))
-
-    def _odd(self, values: Tensor) -> Tensor:
-        return values[..., *self._odd_part]
-
-    def _along(self) -> Field:
-        """The offsets as a field of two components."""
-        padding = (0, 0, 0, 0, 0, 1) if self.axis == 0 else (0, 0, 0, 0, 1, 0)
-        return combined(lambda values: functional.pad(values, padding), self.offsets)
-
-    def _unsweep(self, frames: Tensor, interpolation: Interpolation, inverse: bool) -> Tensor:
-        if self.sweep is None or self.axis is None:
-            return frames
-        index = identity_index(tuple(frames.shape[2:]), frames.device)
-        places = index.new_tensor(sweep_lookup(frames.shape[2 + self.axis], self.sweep, inverse=inverse))
-        index[self.axis] = places.unsqueeze(1 - self.axis)
-        return Resampler(frames, interpolation)(index.expand(len(frames), -1, -1, -1), border=0)
-
-    def _shift(self, frames: Tensor, interpolation: Interpolation, inverse: bool) -> Tensor:
-        if self.offsets is None:
-            return frames
-        resampler, along = Resampler(self._odd(frames), interpolation), self._along()
-        moved = None if inverse else quickly_moved(resampler, along, self._odd_part, blank=False)
-        if moved is None:
-            field = DenseField(along.part(*self._odd_part))
-            moved = resampler((field.inverse() if inverse else field).lookup(), border=0)
-        result = frames.to(moved.dtype, copy=True)
-        self._odd(result).copy_(moved)
-        return result
-
-    def correct(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
-        """(frames, planes, rows, columns) with each line in its place."""
-        return self._unsweep(self._shift(frames, interpolation, False), interpolation, False)
-
-    def restore(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
-        """The inverse of `correct`."""
-        return self._shift(self._unsweep(frames, interpolation, True), interpolation, True)
-
-    def move_points(self, points: Tensor, shape: Sequence[int], *, to_raw: bool) -> Tensor:
-        """Move (1, 2, n) indices of a single frame. A point goes with the line nearest to it."""
-
-        def swept(points: Tensor) -> Tensor:
-            if self.sweep is None or self.axis is None:
-                return points
-            table = sweep_lookup(shape[self.axis], self.sweep)
-            even = np.arange(len(table), dtype=float)
-            old, new = (even, table) if to_raw else (table, even)
-            points = points.clone()
-            points[0, self.axis] = torch.from_numpy(np.interp(points[0, self.axis].numpy(), old, new))
-            return points
-
-        def shifted(points: Tensor) -> Tensor:
-            if self.offsets is None:
-                return points
-            assert self.axis is not None
-            odd = (points[:, 1 - self.axis] + 0.5).floor() % 2 == 1
-            return torch.where(odd, (self._along().map if to_raw else self._along().unmap)(points), points)
-
-        return shifted(swept(points)) if to_raw else swept(shifted(points))
+    def moved(self, frames: Tensor, interpolation: Interpolation, sign: int = 1) -> Tensor:
+        """(frames, depths x channels, rows, columns). The first and last depth repeat."""
+        count, _, rows, columns = frames.shape
+        # Each column of each channel is an image of its own, in which A-lines are rows.
+        volumes = frames.view(count, self.depths, -1, rows * columns).permute(0, 2, 3, 1)
+        shifts, moved = sign * self.shifts.dense().view(count, 1, -1, 1), []
+        for part, shift in zip(volumes.split(2**14, 2), shifts.split(2**14, 2), strict=True):
+            index = cached_identity(tuple(part.shape[2:]), frames.device).repeat(count, 1, 1, 1)
+            index[:, 1:] += shift
+            moved.append(Resampler(part.contiguous(), interpolation)(index, border=0))
+        return torch.cat(moved, 2).permute(0, 3, 1, 2).reshape(frames.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Motion(PerFrame):
-    """Two passes, since line offsets jump from line to line and one composed lookup would blur fine vessels."""
+    """Lines and frames are separate passes: offsets jump from line to line, and one lookup would blur fine vessels."""
 
     lines: Lines
     frames: Field
-    """From each place in the reference to that place in the line-corrected frame."""
+    """From each place in the reference to that place in the line-corrected frame. Its shape is the canvas."""
+    axial: Axial | None = None
 
     @classmethod
     def none(cls, count: int, shape: tuple[int, int]) -> "Motion":
         return cls(Lines(), SplineField.zero(count, shape))
 
-    def correct(self, frames: Tensor, interpolation: Interpolation = "cubic", lined: Tensor | None = None) -> Tensor:
-        """Raw (frames, planes, rows, columns) in the reference's place. `lined` is the first pass, if already made."""
-        lined = self.lines.correct(frames, interpolation) if lined is None else lined
-        resampler = Resampler(lined, interpolation)
-        result = quickly_moved(resampler, self.frames, (slice(None),) * 2, blank=True)
-        if result is None:
-            result = resampler(self.frames.lookup())
-        if self.lines.sweep is None:  # frames that did not move stay the same to the last bit
-            for frame in self.is_zero().nonzero()[:, 0].tolist():
-                result[frame] = frames[frame]
-        return result
+    @property
+    def frame_shape(self) -> tuple[int, int]:
+        """Of the raw frames."""
+        return self.frames.frame_shape if isinstance(self.frames, ScanField) else self.frames.shape
 
-    def seen(self, shape: Sequence[int]) -> Tensor:
-        """(frames, 1, rows, columns): 1 where a corrected frame has data, else 0."""
-        return inside(self.frames.lookup(), tuple(shape))
+    def _splines(self, axis: int | None) -> list[np.ndarray] | None:
+        """Each frame's coefficients, with lines along `axis` as rows, if its field is a whole spline."""
+        field = self.frames
+        if isinstance(field, ScanField) and field.axis == (1 if axis is None else axis):
+            return [one.inverse_spline(field.shape[:: -1 if axis == 0 else 1]) for one in field.maps()]
+        parts = field.splines() if isinstance(field, ScanField) else [field]
+        if not all(isinstance(part, SplineField) and min(part.knots) >= 4 for part in parts):
+            return None
+        found = [values for part in parts for values in part.tensors()[0].detach().numpy()]
+        return [values[::-1].swapaxes(1, 2) for values in found] if axis == 0 else found
+
+    def _compiled(self, frames: Tensor, interpolation: Interpolation) -> Tensor | None:
+        """Both passes by the compiled loops, or None if these do not cover the case."""
+        axis = self.lines.axis
+        if not (self.lines.compiles and suits_compiled_loops(frames, interpolation)) or not (
+            splines := self._splines(axis)
+        ):
+            return None
+        from pareg.core.spline_warp import as_rows, warp_image  # numba takes a fifth of a second to import
+
+        planes, shape = frames.numpy(), self.frames.shape
+        found = np.empty((*planes.shape[:2], *shape), np.float32)
+        for frame, plane in np.ndindex(planes.shape[:2]):
+            rows = self.lines.corrected_rows(planes[frame, plane], frame)
+            bounds = rows.min(), rows.max()
+            fill = (
+                Resampler(torch.from_numpy(as_rows(rows, axis))[None, None], "nearest").fill if bounds[0] < 0 else None
+            )
+            moved = warp_image(
+                rows, splines[frame], shape[:: -1 if axis == 0 else 1], bounds, 0.0 if fill is None else float(fill)
+            )
+            found[frame, plane] = as_rows(moved, 0) if axis == 0 else moved
+        return torch.from_numpy(found)
+
+    def _is_axial(self, frames: Tensor) -> bool:
+        """A map or a projection has no depths to move."""
+        return self.axial is not None and frames.shape[1] % self.axial.depths == 0
+
+    def correct(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
+        """Raw (frames, planes, rows, columns) in the reference's place."""
+        result = self._compiled(frames, interpolation)
+        if result is None:
+            result = Resampler(self.lines.correct(frames, interpolation), interpolation)(self.frames.lookup())
+        if not self.lines.changes_all and result.shape == frames.shape:
+            for frame in Motion(self.lines, self.frames).is_zero().nonzero()[:, 0].tolist():
+                result[frame] = frames[frame]  # frames that did not move stay the same to the last bit
+        return self.axial.moved(result, interpolation) if self.axial and self._is_axial(frames) else result
 
     def restore(self, frames: Tensor, interpolation: Interpolation = "cubic") -> Tensor:
         """The inverse of `correct`: from the reference's place to where the raw frames were."""
-        moved = Resampler(frames, interpolation)(DenseField(self.frames.dense()).inverse().lookup())
-        return self.lines.restore(moved, interpolation)
+        if self.axial and self._is_axial(frames):
+            frames = self.axial.moved(frames, interpolation, -1)
+        field = self.frames if isinstance(self.frames, ScanField) else DenseField(self.frames.dense())
+        index = field.unmap(cached_identity(self.frame_shape, frames.device).expand(len(frames), -1, -1, -1))
+        return self.lines.restore(Resampler(frames, interpolation)(index), interpolation)
+
+    def coverage(self, quality: Quality | None = None) -> np.ndarray:
+        """(frames, *canvas), uint8: what is `UNSEEN`, what is `DAMAGED` or part of a bad frame, and what is `SOUND`."""
+        if quality is None:
+            quality = Quality.of_frames(torch.ones(len(self)), torch.zeros(len(self), dtype=torch.bool))
+        axis, motion = quality.axis if quality.damaged.numel() else self.lines.axis or 0, self.to("cpu")
+        if (splines := motion._splines(axis)) is None:
+            index = motion.frames.lookup()
+            sound = sample(quality.sound(self.frame_shape), index) > 0.999
+            return (inside(index, self.frame_shape) * (DAMAGED + sound))[:, 0].byte().numpy()
+        from pareg.core.spline_warp import covered
+
+        (lines, samples), shape = (size[:: 1 if axis else -1] for size in (self.frame_shape, self.frames.shape))
+        grades = DAMAGED + quality.sound((lines, 1) if axis else (1, lines)).flatten(1).byte().numpy()
+        found = [covered(grade, samples, spline, shape) for grade, spline in zip(grades, splines, strict=True)]
+        return np.array(found if axis else [cv2.transpose(image) for image in found])
+
+    def seen(self, shape: Sequence[int] | None = None) -> Tensor:
+        """(frames, 1, *canvas): 1 where a corrected frame has data, else 0. It knows the raw frames' `shape` itself."""
+        return torch.from_numpy(self.coverage() > UNSEEN)[:, None].to(self.frames.device, torch.float32)
+
+    def usable(self, quality: Quality) -> Tensor:
+        """`seen`, less bad frames and all that a damaged line enters."""
+        return torch.from_numpy(self.coverage(quality) == SOUND)[:, None].to(self.frames.device, torch.float32)
+
+    def without_scanner(self, places: Tensor) -> Tensor:
+        """From (frames, 2, ...) places in the line-corrected frames to where these would lie had each frame been taken
+        in one instant. The tissue's motion stays. Only a `ScanField` tells the two apart."""
+        return self.frames.without_tissue().unmap(places) if isinstance(self.frames, ScanField) else places
 
     def move_points(self, index: np.ndarray, shape: Sequence[int], *, to_raw: bool) -> np.ndarray:
-        """Move (n, 2) indices (y, x) between a single raw frame and the reference."""
+        """Move (n, 2) indices (y, x) between a single raw frame of `shape` and the reference."""
         points = torch.from_numpy(index.T.astype(np.float32))[None]
         if to_raw:
             points = self.lines.move_points(self.frames.map(points), shape, to_raw=True)
         else:
             points = self.frames.unmap(self.lines.move_points(points, shape, to_raw=False))
         return points[0].T.double().numpy()
+
+    def mean_shifts(self) -> np.ndarray:
+        """(frames, 5): the mean shift along y and x, the return lines' offset, the jitter, the shift in depth."""
+        shifts, lines, places = np.zeros((len(self), 5)), self.lines, cached_identity((8, 8), self.frames.device)
+        places = ((places + 0.5) * places.new_tensor(self.frame_shape)[:, None, None] / 8 - 0.5).expand(
+            len(self), -1, -1, -1
+        )
+        shifts[:, :2] = (places - self.frames.unmap(places)).mean((2, 3)).cpu()
+        if lines.offsets is not None:
+            shifts[:, 2] = lines.offsets.dense((8, 8)).mean((1, 2, 3)).cpu()
+        if lines.jitter is not None:
+            shifts[:, 3] = lines.jitter.square().mean(1).sqrt().cpu()
+        if self.axial is not None:
+            shifts[:, 4] = self.axial.shifts.dense((8, 8)).mean((1, 2, 3)).cpu()
+        return shifts
+
+
+def move_frames(
+    frames: np.ndarray, motion: Motion, interpolation: Interpolation, device: torch.device, *, inverse: bool = False
+) -> np.ndarray:
+    """(n, [planes,] rows, columns) corrected by their `motion`, or with that undone, in their own type."""
+    shape = motion.frame_shape if inverse else motion.frames.shape
+    out = np.empty((*frames.shape[:-2], *shape), frames.dtype.newbyteorder("="))
+    size = 1 if device.type == "cpu" else batch_size(out.shape[1:], device)
+
+    @torch.inference_mode()
+    def move(part: slice) -> None:
+        some = motion[part].to(device)
+        planes = to_tensor(frames[part], device).view(len(out[part]), -1, *frames.shape[-2:])
+        moved = (some.restore if inverse else some.correct)(planes, interpolation)
+        out[part] = to_array(moved, frames.dtype).reshape(out[part].shape)
+
+    in_threads(move, [slice(start, start + size) for start in range(0, len(frames), size)])
+    return out

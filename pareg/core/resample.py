@@ -1,6 +1,6 @@
 """Whole images through a deformation, slab by slab, and whole runs of frames through their motion."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -9,8 +9,7 @@ from torch import Tensor
 from pareg.core.deformation import NODES, Deformation, node_grid
 from pareg.core.grid import Grid
 from pareg.core.image import Image, Volume
-from pareg.core.motion import Motion, batch_size
-from pareg.core.runtime import in_threads, progress
+from pareg.core.runtime import progress
 from pareg.core.sampling import Interpolation, Resampler, inside, to_array, to_tensor
 from pareg.core.separable import apply_bands, linear_band
 
@@ -81,24 +80,3 @@ def field_of_view(source: Grid, deformation: Deformation, target: Grid, device: 
     for slab, index in lookups(deformation, source, target, device):
         seen[slab] = inside(index, source.shape)[0, 0]
     return seen
-
-
-def run_length(frame_shape: Sequence[int], device: torch.device) -> int:
-    """How many frames to hold at once so that every thread stays busy."""
-    return batch_size(frame_shape, device) * min(torch.get_num_threads() * (4 if device.type == "cpu" else 1), 32)
-
-
-def move_frames(
-    frames: np.ndarray, motion: Motion, interpolation: Interpolation, device: torch.device, *, inverse: bool = False
-) -> np.ndarray:
-    """(n, [planes,] rows, columns) corrected by their `motion`, or with that undone, in their own type."""
-    size = batch_size(frames.shape[1:], device)
-
-    @torch.inference_mode()
-    def move(part: slice) -> np.ndarray:
-        own = motion[part].to(device)
-        planes = to_tensor(frames[part], device).view(len(own), -1, *frames.shape[-2:])
-        return to_array((own.restore if inverse else own.correct)(planes, interpolation), frames.dtype)
-
-    parts = [slice(start, start + size) for start in range(0, len(frames), size)]
-    return np.concatenate(in_threads(move, parts)).reshape(frames.shape)

@@ -126,21 +126,22 @@ class Taps(NamedTuple):
     weight: np.ndarray
     knots: int
 
-    def every(self, samples: slice) -> "Taps":
-        return Taps(self.first[samples].copy(), self.weight[samples].copy(), self.knots)
+
+def taps_at(pixels: np.ndarray, knots: int, length: int) -> Taps:
+    """A cubic B-spline whose `knots` coefficients span `length` pixels, at some of these.
+
+    Coefficient k sits at pixel (k - 1) * (length - 1) / (knots - 3).
+    """
+    index, distance = _taps((1 + pixels * (knots - 3) / (length - 1)).clip(1, knots - 2 - 1e-9), 2)
+    weight = ((2 - distance).clip(0) ** 3 - 4 * (1 - distance).clip(0) ** 3) / 6
+    return Taps(index[:, 0].astype(np.int32), weight.astype(np.float32), knots)
 
 
 @lru_cache(256)
 def spline_taps(knots: int, length: int, samples: int | None = None) -> Taps:
-    """A cubic B-spline whose `knots` coefficients span `length` pixels, at the centres of `samples` cells.
-
-    Coefficient k sits at pixel (k - 1) * (length - 1) / (knots - 3).
-    """
+    """`taps_at` every pixel, or at the centres of fewer `samples`."""
     samples = samples or length
-    pixels = (np.arange(samples) + 0.5) * length / samples - 0.5
-    index, distance = _taps((1 + pixels * (knots - 3) / (length - 1)).clip(1, knots - 2 - 1e-9), 2)
-    weight = ((2 - distance).clip(0) ** 3 - 4 * (1 - distance).clip(0) ** 3) / 6
-    return Taps(index[:, 0].astype(np.int32), weight.astype(np.float32), knots)
+    return taps_at((np.arange(samples) + 0.5) * length / samples - 0.5, knots, length)
 
 
 @lru_cache(256)

@@ -1,7 +1,7 @@
 """Everything that is known about how well a movie was stabilized, from a bounded sample of its frames."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,12 @@ from torch import Tensor
 from pareg.core.filters import normalise
 from pareg.core.grid import Grid
 from pareg.core.motion import Motion
+from pareg.core.quality import Quality
 from pareg.core.runtime import Result, in_threads
 from pareg.core.vesselness import VESSEL_LEVEL, frangi
 from pareg.evaluation import movie_metrics
 from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
-from pareg.evaluation.verdict import MOVIE_CHECKS, verdict
+from pareg.evaluation.movie_verdict import FrameFigures
 from pareg.pipelines.sequences.frames import rescaled
 
 SHOWN_FRAMES, SCORED_FRAMES = 64, 5
@@ -34,12 +35,12 @@ def _by_stage(work: Callable[[str], Result]) -> dict[str, Result]:
 
 @dataclass(eq=False)
 class MovieReview:
-    """`frame[stage](n)` gives frame n's structural image, and `motions(start, stop)` the motion of a run."""
+    """`frame[stage](n)` gives frame n's structural image, `motions` and `qualities` those of a run."""
 
     frame: dict[str, Callable[[int], Tensor]]
     motions: Callable[[int, int], Motion]
-    quality: np.ndarray
-    bad: np.ndarray
+    qualities: Callable[[int, int], Quality]
+    figures: FrameFigures
     reference: int | None
     """The frame with which the others are compared; by default the first good one."""
     line_axis: int | None
@@ -49,6 +50,7 @@ class MovieReview:
     """(x, y) pixels in the reference, the same in raw frames, and the numbers of these frames."""
 
     def __post_init__(self) -> None:
+        self.quality, self.bad, self.shifts = self.figures.quality, self.figures.bad, self.figures.shifts
         good = np.flatnonzero(~self.bad) if not self.bad.all() else np.arange(len(self.bad))
         self.first = int(good[0]) if self.reference is None else self.reference
         self.shown = good[:: -(-len(good) // SHOWN_FRAMES)]
@@ -58,6 +60,12 @@ class MovieReview:
 
     def motion(self, number: int) -> Motion:
         return self.motions(number, number + 1)
+
+    def marks(self, number: int) -> np.ndarray | None:
+        """Which pixels of a line-corrected frame are dark or torn, if any are."""
+        quality = self.qualities(number, number + 1)
+        shape = (self.grid.shape[0], self.grid.shape[1])
+        return quality.sound(shape)[0, 0].numpy() == 0 if quality.damaged.any() else None
 
     def _thumbnail(self, frame: Tensor) -> Tensor:
         return torch.from_numpy(rescaled(frame.numpy(), self.small))
@@ -74,10 +82,10 @@ class MovieReview:
     def _scores(self, stage: str) -> dict[str, float | None]:
         reference = self.frame[stage](self.first)
         vessels, rows = self._vessels(reference), []
-        known = self.motion(self.first).seen(self.grid.shape)[0, 0] if stage == "after" else torch.ones(self.grid.shape)
+        known = self.motion(self.first).seen()[0, 0] if stage == "after" else torch.ones(self.grid.shape)
         for number in self.scored.tolist():
             frame = self.frame[stage](number)
-            seen = self.motion(number).seen(self.grid.shape)[0, 0] * known if stage == "after" else known
+            seen = self.motion(number).seen()[0, 0] * known if stage == "after" else known
             overlap = dice(vessels, self._vessels(frame), self._thumbnail(seen) > 0.99)
             rows.append(similarity(reference, frame, seen > 0) | {"dsc": overlap})
         scores = {name: movie_metrics.mean_of([row[name] for row in rows]) for name in (rows[0] if rows else ())}
@@ -96,7 +104,7 @@ class MovieReview:
     def line_pair(self, number: int) -> tuple[Tensor, Tensor]:
         """A frame, raw and with only its lines corrected."""
         raw = self.frame["before"](number)
-        return raw, self.motion(number).lines.correct(raw[None, None])[0, 0]
+        return raw, replace(self.motion(number).lines, flips=None).correct(raw[None, None])[0, 0]
 
     def _line_scores(self) -> dict[str, dict[str, float | None]]:
         if self.line_axis is None:
@@ -135,28 +143,17 @@ class MovieReview:
         return _by_stage(lambda stage: movie_metrics.ssim_by_interval(thumbnails[stage], self.shown))
 
     def metrics(self) -> dict[str, Any]:
-        good = self.quality[~self.bad]
-        usual, spread = float(np.median(good)) if len(good) else 0.0, jacobian_spread(self._determinants())
-        evidence = {
-            "bad": float(self.bad.mean()),
-            "quality": usual,
-            "weak": float((good < 0.75 * usual).sum() / len(self.bad)),
-            "folded": spread["folded"],
-        }
-        level, reasons = verdict(MOVIE_CHECKS, evidence)
+        spread = jacobian_spread(self._determinants())
         lines = self._line_scores()
         scores = _by_stage(lambda stage: self._scores(stage) | lines[stage])
         for stage in STAGES if len(self.shown) > 1 else ():
             scores[stage]["mi"] = float(self.information[stage][np.triu_indices(len(self.shown), 1)].mean())
         return {
-            "verdict": level,
-            "reasons": reasons,
-            "evidence": evidence,
+            **self.figures.judged(spread["folded"]),
             "unit": "pixel",
             "before": scores["before"],
             "after": scores["after"] | spread,
             "frames": len(self.bad),
-            "bad_frames": np.flatnonzero(self.bad).tolist(),
             "reference_frame": self.reference,
             "lines": {0: "columns", 1: "rows", None: "none"}[self.line_axis],
             "ssim_by_interval": self.ssim_by_interval,

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,21 @@ from pareg.io.source import storable
 from pareg.io.stack import MATLAB_ORDER, Stack
 
 STACK_FORMATS = (".tif", ".tiff", ".npy", ".mat")
+
+
+def altered(
+    like: Stack, shape: tuple[int, int], *, count: int | None = None, dtype: type | None = None, flat: bool = False
+) -> Stack:
+    """A model for `stack_writer` with frames of another `shape`, number or type; `flat` ones have a single plane."""
+    model = copy(like)
+    model.shape, model.count, model.dtype = shape, count or like.count, np.dtype(dtype or like.dtype)
+    model.grid = replace(like.grid, shape=shape)
+    model.volume_grid = like.volume_grid and replace(like.volume_grid, shape=(like.depth, *shape))
+    model.frame_shape = shape if flat else (*like.frame_shape[:-2], *shape)
+    if flat:
+        model.depth = model.channels = model.interleaved = 1
+        model.plane_axes, model.colour, model.volume_grid = "", False, None
+    return model
 
 
 @contextmanager

@@ -1,22 +1,24 @@
 """Everything that is opened for one stabilization."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from pareg.io.formats import ImageLike, suffix
-from pareg.io.inputs import Input, InputKind
+from pareg.io.inputs import Input
 from pareg.io.layout import Layout
+from pareg.io.motion_file import MOTION
 from pareg.io.points import frame_numbers, read_pairs
 from pareg.io.result import Output
 from pareg.io.stack import Stack
+from pareg.jobs.movie_totals import MOTION_TABLE
 
-
-def _kind(stack: Stack) -> InputKind:
-    return "colour" if stack.colour else "labels" if stack.interpolation == "nearest" else "image"
+SEEN = "seen.tif"
+MEANS = {"frame": "mean.tif", "union": "mosaic.tif"}
+"""By canvas."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class MovieCase:
     landmarks: tuple[np.ndarray, np.ndarray, np.ndarray] | None
     """(x, y) pixels in the reference, the same in raw frames, and the numbers of these frames."""
     inputs: list[Input]
+    notes: list[str] = field(default_factory=list)
+    """What was left out of the inputs, or amiss with them."""
 
     @classmethod
     def read(
@@ -40,12 +44,17 @@ class MovieCase:
         stacks, inputs, points = [raw], [Input.of("stack", stack, layout, "colour" if raw.colour else "image")], None
         for data in [also] if isinstance(also, str | PathLike | np.ndarray) else also:
             stacks.append(Stack.beside(data, layout.fitted_to(data), raw.shape, len(raw), raw.interleaved))
-            inputs.append(Input.of("also", data, stacks[-1].layout, _kind(stacks[-1])))
+            inputs.append(Input.of("also", data, stacks[-1].layout, stacks[-1].kind))
+        notes = [note for opened in stacks for note in opened.notes]
         if landmarks is not None:
-            fixed, moving, frames = read_pairs(Path(landmarks), 2, ["frame"])
+            fixed, moving, frames = read_pairs(Path(landmarks), 2, ["frame"], notes=notes)
             points = fixed, moving, frame_numbers(Path(landmarks), frames, len(raw))
             inputs.append(Input.of("landmarks", landmarks, kind="points"))
-        return cls(stacks, points, inputs)
+        return cls(stacks, points, inputs, notes)
+
+    def file_names(self, format: str, canvas: str = "frame") -> list[str]:
+        """All that a run writes as it goes."""
+        return [MOTION, MOTION_TABLE, SEEN, MEANS.get(canvas, ""), *(output.name for output in self.outputs(format))]
 
     def outputs(self, format: str) -> list[Output]:
         """The file for each corrected stack. Further stacks keep their names, with a number where these clash."""

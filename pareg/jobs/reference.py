@@ -12,6 +12,8 @@ from pareg.io.stack import Stack
 from pareg.pipelines.sequences.stabilizer import FIRST_FRAMES, Stabilizer
 
 MOST_AVERAGED = 64
+MOST_VALUES, LEAST_FIRST_FRAMES = 60_000_000, 6
+"""Of very large frames or volumes, fewer make the reference, so that they fit in memory."""
 Reference: TypeAlias = int | range | ImageLike | None
 
 
@@ -33,21 +35,26 @@ def start_on(stabilizer: Stabilizer, stack: Stack, reference: Reference) -> int 
     def gathered(numbers: Sequence[int]) -> np.ndarray:
         return np.concatenate([stack.read(number, number + 1) for number in numbers])
 
-    probe = gathered(sorted({0, len(stack) // 2, len(stack) - 1})) if stabilizer.lines == "auto" else None
-    numbers = _reference_frames(reference, len(stack))
+    numbers, middle = _reference_frames(reference, len(stack)), len(stack) // 2
+    spread = list(dict.fromkeys([max(middle - 1, 0), middle, len(stack) - 1, 0]))
+    count = int(np.clip(MOST_VALUES // np.prod(stack.frame_shape), LEAST_FIRST_FRAMES, FIRST_FRAMES))
     if reference is None:
-        for first in range(0, len(stack), FIRST_FRAMES):
-            if stabilizer.start(stack.read(first, first + FIRST_FRAMES), probe=probe):
+        probe = gathered(spread[:3]) if len(stack) > count else None
+        for first in range(0, len(stack), count):
+            frames = stack.read(first, first + count)
+            if stabilizer.start(frames, probe=probe, numbers=range(first, first + len(frames))):
                 return first + (stabilizer.reference_index or 0)
         return None
+    if stabilizer.lines_only:
+        raise InputError("the reference would have no effect: lines_only leaves frames where they are")
     if numbers is None:
         image = Stack(reference)
         if image.shape != stack.shape:
             raise InputError(f"{image.name} is {image.shape}, but the frames are {stack.shape}")
-        frames = image.read(0, FIRST_FRAMES)
+        frames = image.read(0, LEAST_FIRST_FRAMES)
     else:
         numbers = numbers[:: -(-len(numbers) // MOST_AVERAGED)]
         frames = gathered(numbers)
-    if not stabilizer.start(frames, probe=probe):
+    if not stabilizer.start(frames, probe=gathered(spread), numbers=numbers, own=True):
         raise InputError("the reference is blank or only noise; choose another")
     return None if numbers is None else numbers[stabilizer.reference_index or 0]

@@ -3,82 +3,105 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from pareg.core.resample import move_frames, run_length
+from pareg.core.errors import InputError
+from pareg.core.motion import Motion, move_frames, run_length
 from pareg.core.runtime import library_call
+from pareg.core.scan_field import ScanField
 from pareg.evaluation.movie_review import MovieReview
 from pareg.io.formats import ImageLike, check_writable, path_of
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout
-from pareg.io.motion_file import MOTION, MotionFile
+from pareg.io.motion_file import MotionFile
 from pareg.io.movie_result import MovieResult
 from pareg.io.result import Output
 from pareg.io.stack import Stack
-from pareg.io.stack_writer import STACK_FORMATS, stack_writer
-from pareg.jobs.movie_case import MovieCase
+from pareg.io.stack_writer import STACK_FORMATS, altered
+from pareg.jobs.canvas import check_union, on_union
+from pareg.jobs.movie_case import MEANS, SEEN, MovieCase
+from pareg.jobs.movie_totals import MovieTotals
 from pareg.jobs.outcome import delivery, timed
 from pareg.jobs.reference import Reference, start_on
 from pareg.jobs.stabilization import Stabilization
 from pareg.pipelines.registry import DEFAULTS
 from pareg.pipelines.sequences.base import SequenceMethod
+from pareg.pipelines.sequences.scanner import Reversal
 from pareg.pipelines.sequences.stabilizer import Corrected, LineChoice, Stabilizer
 
-Writer = Callable[[np.ndarray], None]
+Canvas = Literal["frame", "union"]
 
 
-def _memory_writer(outcome: Stabilization, output: Output, like: Stack) -> Writer:
-    single, axes = like.as_given(np.empty((1, *like.frame_shape), like.dtype))
-    target, filled = np.empty((len(like) * len(single), *single.shape[1:]), like.dtype), 0
-    outcome.arrays[output.name] = target, replace(output.layout, axes=axes)
+def _review(
+    outcome: Stabilization, stabilizer: Stabilizer, case: MovieCase, output: Output, first: int | None, corner: tuple
+) -> MovieReview:
+    """Of the part of the canvas that the reference frame covers, so that figures compare between canvases."""
+    raw, window = case.stacks[0], [slice(-at, n - at) for at, n in zip(corner, case.stacks[0].shape, strict=True)]
 
-    def append(frames: np.ndarray) -> None:
-        nonlocal filled
-        given = like.as_given(frames)[0]
-        target[filled : filled + len(given)] = given
-        filled += len(given)
+    def reader(stack: Stack, *part: slice) -> Callable[[int], torch.Tensor]:
+        return lambda number: stabilizer.structural(stack.read(number, number + 1)[..., *part])[0, 0].cpu()
 
-    return append
+    def motions(start: int, stop: int) -> Motion:
+        motion = outcome.motion_of(start, stop)
+        if not isinstance(motion.frames, ScanField):
+            return motion
+        return Motion(motion.lines, motion.frames.on_canvas([-at for at in corner], raw.shape))
 
-
-def judge(
-    outcome: Stabilization, stabilizer: Stabilizer, case: MovieCase, outputs: list[Output], reference: int | None
-) -> None:
-    """Give an outcome whose frames and motion are complete its review and its result."""
-    raw, seconds = case.stacks[0], dict(stabilizer.seconds)
-
-    def reader(stack: Stack) -> Callable[[int], torch.Tensor]:
-        return lambda number: stabilizer.structural(stack.read(number, number + 1))[0, 0].cpu()
-
-    with timed(seconds, "metrics"):
-        with MotionFile(outcome.motion_place) as log:
-            quality, bad = log.quality, log.bad
-        frames = {"before": reader(raw), "after": reader(outcome.stack(outputs[0]))}
-        outcome.review = MovieReview(
-            frames,
-            outcome.motion_of,
-            quality,
-            bad,
-            reference,
-            stabilizer.line_axis,
-            raw.grid,
-            raw.interval_s,
-            case.landmarks,
-        )
-        judgement = outcome.review.metrics()
-    outcome.result = MovieResult(
-        **judgement,
-        seconds=seconds | {"total": sum(seconds.values())},
-        settings=stabilizer.described(),
-        recipe=stabilizer.recipe.described(),
-        inputs=case.inputs,
-        outputs=outputs,
+    assert outcome.figures is not None
+    frames = {"before": reader(raw), "after": reader(outcome.stack(output), *window)}
+    return MovieReview(
+        frames,
+        motions,
+        outcome.quality_of,
+        outcome.figures,
+        first,
+        stabilizer.line_axis,
+        raw.grid,
+        raw.interval_s,
+        case.landmarks,
     )
+
+
+def _stream(
+    outcome: Stabilization,
+    case: MovieCase,
+    runs: Iterable[Corrected],
+    format: str,
+    canvas: str,
+    corner: tuple,
+    device: torch.device,
+) -> list[Output]:
+    """Write the stacks, their motion, what each frame saw and the mean. Returns these outputs."""
+    runs, raw, done = iter(runs), case.stacks[0], 0
+    first = next(runs)
+    shape = first.motion.frames.shape
+    marks, mean = altered(raw, shape, dtype=np.uint8, flat=True), altered(raw, shape, count=1)
+    mean = mean if raw.colour else altered(mean, shape, dtype=np.float32)
+    outputs = [*case.outputs(format), Output(role="seen", name=SEEN, layout=marks.layout_in(SEEN))]
+    totals, models = MovieTotals(mean.frame_shape, corner), [*(altered(stack, shape) for stack in case.stacks), marks]
+    with MotionFile(outcome.motion_place, raw.shape, raw.interleaved) as log, ExitStack() as files:
+        write, *others, write_marks = (
+            files.enter_context(outcome.writer(*pair)) for pair in zip(outputs, models, strict=True)
+        )
+        for run in chain([first], runs):
+            write(run.frames)
+            write_marks(totals.add(run))
+            log.append(run.motion, run.assessment)
+            for stack, write_other in zip(case.stacks[1:], others, strict=True):
+                frames = stack.read(done, done + len(run.frames))
+                write_other(move_frames(frames, run.motion, stack.interpolation, device))
+            done += len(run.frames)
+    outputs.append(Output(role="mean", name=MEANS[canvas], layout=mean.layout_in(MEANS[canvas])))
+    with outcome.writer(outputs[-1], mean) as write:
+        write((totals.mean() if mean.dtype.kind == "f" else totals.mean().round()).astype(mean.dtype)[None])
+    outcome.figures = totals.figures()
+    return outputs
 
 
 def write_movie(
@@ -89,25 +112,31 @@ def write_movie(
     *,
     format: str = "tif",
     reference_frame: int | None = None,
+    corner: tuple[int, int] | None = None,
 ) -> Stabilization:
-    """Write and judge the corrected `runs` of a movie, which come in order. Without a folder all stays in memory."""
-    outcome, outputs, raw, done = Stabilization(folder), case.outputs(format), case.stacks[0], 0
+    """Write and judge the corrected `runs` of a movie, which come in order. Without a folder all stays in memory.
+
+    Runs on the canvas `union` have a `corner`: the (y, x) of the reference at which they begin.
+    """
+    outcome, canvas, (top, left) = Stabilization(folder), "frame" if corner is None else "union", corner or (0, 0)
     with library_call():
-        with MotionFile(outcome.motion_place, raw.shape, raw.interleaved) as log, ExitStack() as files:
-            writers = [
-                files.enter_context(stack_writer(folder / output.name, stack))
-                if folder
-                else _memory_writer(outcome, output, stack)
-                for output, stack in zip(outputs, case.stacks, strict=True)
-            ]
-            for run in runs:
-                writers[0](run.frames)
-                log.append(run.motion, run.quality, run.bad)
-                for other, write in zip(case.stacks[1:], writers[1:], strict=True):
-                    frames = other.read(done, done + len(run.frames))
-                    write(move_frames(frames, run.motion, other.interpolation, stabilizer.device))
-                done += len(run.frames)
-        judge(outcome, stabilizer, case, outputs, reference_frame)
+        outputs = _stream(outcome, case, runs, format, canvas, (top, left), stabilizer.device)
+        with timed(seconds := dict(stabilizer.seconds), "metrics"):
+            outcome.review = _review(outcome, stabilizer, case, outputs[0], reference_frame, (top, left))
+            judgement = outcome.review.metrics()
+    outcome.result = MovieResult(
+        **judgement,
+        **(stabilizer.scanner.findings() if stabilizer.scanner else {}),
+        canvas_origin=(left, top),
+        notes=case.notes,
+        seconds=seconds | {"total": sum(seconds.values())},
+        settings=stabilizer.described() | {"canvas": canvas},
+        recipe=stabilizer.recipe.described(),
+        inputs=case.inputs,
+        outputs=outputs,
+    )
+    if folder is not None:
+        outcome.write_table(folder)
     return outcome
 
 
@@ -117,17 +146,25 @@ def stabilize_case(
     folder: Path | None = None,
     *,
     reference: Reference = None,
+    canvas: Canvas = "frame",
     format: str = "tif",
 ) -> Stabilization:
     """Correct and judge a movie with a new `stabilizer`. Frames and motion stream into `folder`, or stay in memory."""
-    raw = case.stacks[0]
-    with library_call():
+    if canvas not in MEANS:
+        raise InputError(f"canvas must be frame or union, not {canvas!r}")
+    if canvas == "union":
+        check_union(stabilizer)
+    raw, corner = case.stacks[0], None
+    stabilizer.volumes = raw.depth > 1
+    with library_call(), ExitStack() as passes:
         first = start_on(stabilizer, raw, reference)
         if first is None and reference is not None:
             case = replace(case, inputs=[*case.inputs, Input.of("reference", reference)])
         spans = raw.runs("stabilizing", run_length(raw.frame_shape, stabilizer.device))
-        runs = (stabilizer.correct(raw.read(*span)) for span in spans)
-        outcome = write_movie(case, stabilizer, runs, folder, format=format, reference_frame=first)
+        runs: Iterable[Corrected] = (stabilizer.correct(raw.read(*span)) for span in spans)
+        if canvas == "union":
+            corner, runs = passes.enter_context(on_union(raw, stabilizer, folder))
+        outcome = write_movie(case, stabilizer, runs, folder, format=format, reference_frame=first, corner=corner)
     outcome.result.settings["reference"] = None if reference is None else "image" if first is None else str(reference)
     return outcome
 
@@ -139,7 +176,9 @@ def stabilize(
     method: str | SequenceMethod = DEFAULTS["sequences"],
     lines: LineChoice = "auto",
     lines_only: bool = False,
+    reversed: Reversal = "auto",
     reference: Reference = None,
+    canvas: Canvas = "frame",
     also: Sequence[ImageLike] = (),
     landmarks: str | PathLike[str] | None = None,
     sweep: float | None = None,
@@ -160,19 +199,22 @@ def stabilize(
     """
     check_writable(Path(f"registered.{format}"), STACK_FORMATS)
     case = MovieCase.read(stack, also=also, landmarks=landmarks, layout=Layout.taken_from(options))
-    names = [MOTION, *(output.name for output in case.outputs(format))]
+    names = case.file_names(format, canvas)
     files = [path_of(reference), *(source.path for source in case.inputs)]
     with library_call(threads), delivery(out, names, files, report=report, track=track, overwrite=overwrite) as to:
         stabilizer = Stabilizer(
             method,
             lines=lines,
             lines_only=lines_only,
+            reversed=reversed,
             sweep=sweep,
             channel=channel,
             device=device,
             seed=seed,
             **options,
         )
-        to.outcome = outcome = stabilize_case(case, stabilizer, to.folder, reference=reference, format=format)
+        to.outcome = outcome = stabilize_case(
+            case, stabilizer, to.folder, reference=reference, canvas=canvas, format=format
+        )
     outcome.review = None  # it holds the input open
     return outcome

@@ -19,7 +19,8 @@ from pareg.io.stack import Stack
 from pareg.io.stack_writer import STACK_FORMATS
 from pareg.jobs.acquisition import Acquisition
 from pareg.jobs.live_movie import QUALITY, LiveMovie
-from pareg.jobs.movie_case import MovieCase
+from pareg.jobs.movie_case import MEANS, SEEN, MovieCase
+from pareg.jobs.movie_totals import MOTION_TABLE
 from pareg.jobs.outcome import delivery
 from pareg.jobs.stabilization import Stabilization
 from pareg.jobs.stabilize import write_movie
@@ -74,7 +75,7 @@ def watch(
     `options` are the fields of `Layout` and the arguments of `Stabilizer`.
     """
     source, live, layout = Path(stack), Path(out) / LIVE, Layout.taken_from(options)
-    if unfit := {"also", "landmarks"} & set(options) or (layout.interleaved > 1 and {"interleaved"}):
+    if unfit := {"also", "landmarks", "canvas"} & set(options) or (layout.interleaved > 1 and {"interleaved"}):
         raise InputError(f"--{unfit.pop()} does not go with --watch; use pareg apply or stabilize afterwards")
     if not source.is_dir():
         raise InputError(f"{source} is no folder to watch")
@@ -85,13 +86,20 @@ def watch(
 
     def new_stabilizer() -> Stabilizer:
         stabilizer = Stabilizer(**options)
-        if reference is not None and not stabilizer.start(Stack(reference).read(0, FIRST_FRAMES)):
+        if reference is not None and not stabilizer.start(Stack(reference).read(0, FIRST_FRAMES), own=True):
             raise InputError("the reference is blank or only noise; choose another")
         return stabilizer
 
     with (
         library_call(threads),
-        delivery(out, [name, MOTION], [source], report=report, track=track, overwrite=overwrite) as to,
+        delivery(
+            out,
+            [name, MOTION, MOTION_TABLE, SEEN, MEANS["frame"]],
+            [source],
+            report=report,
+            track=track,
+            overwrite=overwrite,
+        ) as to,
     ):
         ready = [new_stabilizer()]  # made beforehand, so that the first frame does not wait for it
         to.resources.enter_context(spool := TemporaryFile(dir=to.folder))  # noqa: SIM115

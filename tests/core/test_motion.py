@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pareg.core.fields import DenseField, SplineField
-from pareg.core.motion import Lines, Motion, quickly_moved
-from pareg.core.sampling import Resampler, inside
+from pareg.core.motion import Lines, Motion
+from pareg.core.sampling import inside
+from pareg.core.spline_warp import warp_image
 
 SHAPES = st.tuples(st.integers(16, 50), st.integers(16, 90))
 KNOTS = st.tuples(st.integers(4, 9), st.integers(4, 15))
@@ -43,11 +44,6 @@ def test_a_whole_pixel_shift_moves_values_unchanged(shift):
     np.testing.assert_allclose(Motion(Lines(), field).correct(frames)[0, 0], expected, atol=0.4)
 
 
-@pytest.mark.parametrize(
-    "field",
-    [torch.ones(1, 1, 5, 5), torch.ones(1, 2, 2, 5), torch.full((1, 2, 5, 5), torch.nan), 1e9 * torch.ones(1, 2, 5, 5)],
-)
-def test_a_damaged_field_stays_out_of_the_unchecked_loop(field):
-    resampler, whole = Resampler(torch.ones(1, 1, 20, 30), "cubic"), (slice(None), slice(None))
-    assert quickly_moved(resampler, SplineField(torch.ones(1, 2, 5, 5), (20, 30)), whole, blank=True) is not None
-    assert quickly_moved(resampler, SplineField(field, (20, 30)), whole, blank=True) is None
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e9, -1e30])
+def test_a_damaged_field_reads_nothing_outside_the_frame(value):
+    assert not warp_image(np.ones((20, 30), "f4"), np.full((2, 5, 5), value), (20, 30)).any()

@@ -85,7 +85,7 @@ def test_results_of_a_newer_version_are_refused(movie, registered, stabilized, t
     for source, name in ((stabilized, "motion.h5"), (stabilized, "metrics.json")):
         (tmp_path / name).write_bytes((source / name).read_bytes())
     with h5py.File(tmp_path / "motion.h5", "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(pareg.InputError, match="newer pareg"):
         pareg.apply(tmp_path, movie.frames)
     (tmp_path / "metrics.json").write_bytes((registered[0] / "metrics.json").read_bytes())

@@ -89,11 +89,9 @@ def test_a_fold_is_smoothed_out(pair):
 
 def test_the_live_object_gives_what_the_command_gives(movie):
     stabilizer = pareg.Stabilizer()
-    assert stabilizer.start(movie.frames[:6])
+    assert stabilizer.start(movie.frames)
     live = np.array([stabilizer.push(frame) for frame in movie.frames])
-    assert (
-        np.abs(live.astype(int) - pareg.stabilize(movie.frames).frames).max() <= 20
-    )  # of about 30,000: motion is rounded to 0.001 px
+    np.testing.assert_array_equal(live, pareg.stabilize(movie.frames).frames)
 
 
 def test_the_live_object_starts_itself_at_the_first_frame_that_shows_anything(movie):

@@ -38,7 +38,7 @@ class EarMovie:
         """`tissue` after `motion`: the same in every frame if that is right. NaN where there is no data."""
         motion = motion.to("cpu")
         moved = motion.correct(torch.from_numpy(self.tissue), "linear")
-        return torch.where(motion.seen(self.frames.shape[1:]).bool(), moved, torch.nan)
+        return torch.where(motion.seen().bool(), moved, torch.nan)
 
     def error(self, motion: Motion) -> float:
         """The mean distance in pixels between the tissue that a pixel shows and what it usually shows, on vessels."""

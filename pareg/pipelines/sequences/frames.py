@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from pareg.core.errors import InputError
-from pareg.core.fields import Field
-from pareg.core.sampling import inside, sample
 from pareg.core.similarity import correlation
 
 WORK_PIXELS = (16_000, 330_000)
@@ -62,16 +60,19 @@ def _pyramid(frame: np.ndarray) -> list[np.ndarray]:
 class Frames:
     """A batch of single-channel, finite frames, (frames, 1, rows, columns), with their smaller copies."""
 
-    def __init__(self, values: Tensor, pyramids: list[list[np.ndarray]] | None = None) -> None:
+    def __init__(self, values: Tensor) -> None:
         self.values, self.shape = values, (values.shape[2], values.shape[3])
-        self.pyramids = pyramids or [_pyramid(frame) for frame in values[:, 0].cpu().numpy()]
+
+    @cached_property
+    def pyramids(self) -> list[list[np.ndarray]]:
         """For each frame, compressed and high-passed copies, the finest first, each half as wide as the last."""
+        return [_pyramid(frame) for frame in self.values[:, 0].cpu().numpy()]
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, numbers: Sequence[int]) -> "Frames":
-        return Frames(self.values[list(numbers)], [self.pyramids[number] for number in numbers])
+        return Frames(self.values[list(numbers)])
 
     def level(self, number: int) -> Tensor:
         """One copy of every frame, (frames, 1, rows, columns), on the CPU."""
@@ -89,13 +90,6 @@ class Frames:
         scores, sizes = torch.fft.irfft2(torch.from_numpy(cross), shape).numpy(), np.array(shape)
         peaks = np.stack(np.unravel_index(scores.reshape(len(self), -1).argmax(1), shape), 1)
         return torch.from_numpy(((peaks + sizes // 2) % sizes - sizes // 2) * self.shape / sizes).float()
-
-    def match(self, reference: "Frames", field: Field) -> np.ndarray:
-        """Each frame's correlation with the reference once moved by `field`, where both have data."""
-        first, second = reference.level(1), self.level(1)
-        index = field.lookup(first.shape[2:]).cpu()
-        seen = inside(index, tuple(first.shape[2:]))
-        return correlation((sample(second, index) * seen).flatten(1), (first * seen).flatten(1)).numpy()
 
     def structure(self) -> np.ndarray:
         """How much each frame resembles itself a few pixels further: near 0 for noise or a blank frame."""

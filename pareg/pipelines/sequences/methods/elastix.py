@@ -26,7 +26,7 @@ class Method(Baseline):
     parameter_files: tuple[Path, ...] = ()
     """Your own Elastix parameter files, one for each stage and in pixels, in place of all the above."""
 
-    def warm_up(self, frame: Frames) -> None:
+    def load(self) -> None:
         elastix.load()
 
     def field(self, reference: Frames, frame: Frames) -> DenseField:

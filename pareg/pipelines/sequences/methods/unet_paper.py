@@ -1,7 +1,7 @@
 """Hong 2024 as published: one U-Net for lines and one for frames, each with a dense field."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from pareg.core.errors import InputError
 from pareg.core.fields import DenseField, Field
+from pareg.core.lines import Lines
 from pareg.core.sampling import identity_index, sample
 from pareg.core.similarity import correlation
 from pareg.pipelines.sequences.affine import AffineStart, affinely_aligned, through_affine
 from pareg.pipelines.sequences.base import SequenceMethod, SequenceRecipe
+from pareg.pipelines.sequences.followers import line_corrected, rounded
 from pareg.pipelines.sequences.frames import Frames
 from pareg.pipelines.sequences.learned import DenseInferer, load_network
 from pareg.pipelines.sequences.preparation import (
@@ -24,6 +26,7 @@ from pareg.pipelines.sequences.preparation import (
     paper_preparation,
     prepared,
 )
+from pareg.pipelines.sequences.scanner import Flips, Prepared, Scanner
 
 BROKEN = 0.5
 """A frame that correlates less with the reference must not become the next one's target."""
@@ -63,12 +66,17 @@ class PaperRecipe(SequenceRecipe):
     line_network: nn.Module | None = None
     """Without one, lines are corrected as in `spline`."""
 
-    @property
-    def averages_reference(self) -> bool:
-        return False
+    averages_reference: ClassVar[bool] = False
+    warms_up: ClassVar[bool] = False
 
-    def warm_up(self, frame: Frames) -> None:
-        pass
+    def prepare(self, scanner: Scanner, image: np.ndarray, flips: Flips, device: torch.device) -> Prepared:
+        frame = scanner.prepare(image, flips)
+        if self.line_network is None or not scanner.lagging:
+            return frame
+        values = line_corrected(replace(frame, lines=Lines(scanner.axis, reversed=scanner.reversed_lines)), device)
+        with torch.inference_mode():
+            offsets = rounded(self.line_offsets(values, scanner.axis)).to("cpu")
+        return replace(frame, lines=replace(frame.lines, offsets=offsets))
 
     def line_offsets(self, frames: Tensor, axis: int) -> Field:
         if self.line_network is None:
@@ -92,6 +100,7 @@ class Method(SequenceMethod):
     line_model: Path | None = None
     """Weights for the line network alone. Without any, lines are corrected as in `spline`."""
 
+    line_settings: ClassVar[tuple[str, ...]] = ("model", "line_model")
     places: ClassVar[Mapping[str, str]] = {"model": "network", "line_model": "line_network"}
 
     def build(self, shape: Sequence[int], seed: int) -> PaperRecipe:
