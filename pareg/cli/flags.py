@@ -62,6 +62,18 @@ def add_computing(parser: Parser, *, seed: bool = True) -> None:
         group.add_argument("--seed", type=int, help="default: 0")
 
 
+class NumbersOrFile(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, found: argparse.Namespace, words: Any, flag: str | None = None
+    ) -> None:
+        try:
+            setattr(found, self.dest, tuple(map(float, words)))
+        except ValueError:
+            if len(words) > 1:
+                parser.error(f"{flag} takes numbers or one file")
+            setattr(found, self.dest, words[0])
+
+
 def add_layout(parser: Parser, *, movie: bool) -> None:
     group = parser.add_argument_group("what the files do not say")
     group.add_argument("--spacing", type=float, nargs="+", metavar="MM", help="voxel size: one number, or x y [z]")
@@ -72,6 +84,13 @@ def add_layout(parser: Parser, *, movie: bool) -> None:
     if movie:
         group.add_argument("--interval", type=float, metavar="S", help="seconds between time points")
         group.add_argument("--interleaved", type=int, metavar="N", help="frames cycle through N wavelengths")
+        group.add_argument("--interleaved-along", choices=("X", "Y"), help="pulses or lines cycle through wavelengths")
+    group.add_argument("--wavelengths", type=float, nargs="+", metavar="NM", help="of the channels; gives sO2")
+    group.add_argument(
+        "--energies", action=NumbersOrFile, nargs="+", metavar="E", help="by wavelength, or a file of them by pulse"
+    )
+    group.add_argument("--extinction", metavar="FILE", help="a table nm,hbo2,hb in place of pareg's")
+    group.add_argument("--signal", choices=("auto", "rf", "amplitude"), help="what runs along Z; default: auto")
 
 
 def add_method(parser: Parser, kind: Kind, arguments: Sequence[str] | None) -> None:

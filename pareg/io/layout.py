@@ -38,6 +38,22 @@ class Layout:
     """Of a raw binary file, such as `uint16` or `>f4`."""
     header: int = 0
     """Bytes before the values of a raw binary file."""
+    wavelengths: tuple[float, ...] | None = None
+    """Of the channels, in nm."""
+    interleaved_along: str | None = None
+    """X or Y, if a movie's wavelengths take turns from pulse to pulse or from line to line along that axis."""
+    signal: str = "auto"
+    """Whether Z runs along raw A-lines (`rf`), or holds an `amplitude`."""
+    energies: tuple[float, ...] | str | None = None
+    """Of the laser's pulses: one for each wavelength, or a file with one for each pulse."""
+    extinction: str | None = None
+    """A table with the columns nm, hbo2 and hb, in place of pareg's."""
+
+    def __post_init__(self) -> None:
+        for name in ("wavelengths", "energies", "extinction"):  # as they can be saved
+            if (value := getattr(self, name)) is not None:
+                named = isinstance(value, str | Path) and name != "wavelengths"
+                object.__setattr__(self, name, str(value) if named else tuple(np.array(value, float).ravel().tolist()))
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> "Layout":

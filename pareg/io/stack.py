@@ -16,6 +16,7 @@ from pareg.core.sampling import Interpolation
 from pareg.io.formats import ImageLike, suffix
 from pareg.io.layout import MAX_CHANNELS, Arranged, Layout
 from pareg.io.source import MATLAB_ORDER as MATLAB_ORDER
+from pareg.io.wavelengths import Flip, Interleaved, mirrored_channels, unmirrored
 
 SURVEYED_VALUES = 1 << 20
 """How many values are read at once to tell labels from measurements."""
@@ -26,7 +27,8 @@ class Stack:
 
     def __init__(self, data: ImageLike, layout: Layout | None = None) -> None:
         self.layout = layout = layout or Layout()
-        self._file = file = Arranged(data, layout, movie=True)
+        self._file = file = (Interleaved if layout.interleaved_along else Arranged)(data, layout, movie=True)
+        self.stored_sizes = dict(zip(file.axes, file.source.shape, strict=True))
         self.name, self.dtype, self.colour, self.notes = file.name, file.dtype, file.colour, file.named_notes()
         # The names of a folder's files may have sorted the channels already.
         sorted_already = len(file.source.files) > 1 and file.sizes["C"] == layout.interleaved
@@ -62,7 +64,9 @@ class Stack:
     def beside(cls, data: ImageLike, layout: Layout, shape: Sequence[int], count: int, interleaved: int) -> "Stack":
         """A stack that is to follow a movie of `count` frames, frame for frame or channel for channel."""
         layout = replace(layout, interleaved=1)
-        stack = cls(data, layout)
+        stack = cls(data, replace(layout, interleaved_along=None))
+        if layout.interleaved_along and stack.shape != tuple(shape):
+            stack = cls(data, layout)
         if interleaved > 1 and len(stack) == count * interleaved:
             stack = cls(data, replace(layout, interleaved=interleaved))
         if stack.shape != tuple(shape) or len(stack) != count:
@@ -102,11 +106,30 @@ class Stack:
     def written_to(self, path: Path) -> "Stack":
         return Stack(path, self.layout_in(path.name))
 
+    @property
+    def sampled(self) -> list[int]:
+        """A few frames that stand for the movie."""
+        return sorted({0, len(self) // 2, len(self) - 1})
+
+    def sample(self) -> np.ndarray:
+        """Those frames, as `stored` gives them."""
+        return np.concatenate([self.stored(number, number + 1) for number in self.sampled])
+
+    @cached_property
+    def mirrored(self) -> list[Flip]:
+        """How each wavelength is stored against the first."""
+        spectral = self.channels > 1 and len(self.layout.wavelengths or ()) == self.channels
+        return mirrored_channels(self.sample()) if spectral else []
+
     def read(self, start: int, stop: int) -> np.ndarray:
         """(frames, *frame_shape)."""
+        return unmirrored(self.stored(start, stop), self.mirrored).reshape(-1, *self.frame_shape)
+
+    def stored(self, start: int, stop: int) -> np.ndarray:
+        """(frames, depth, channels, rows, columns), with each wavelength as it was scanned."""
         values = self._file.read(self._time, slice(start * self.interleaved, min(stop, self.count) * self.interleaved))
         grouped = values.reshape(-1, self.interleaved, self.depth, values.shape[2], *self.shape).swapaxes(1, 2)
-        return grouped.reshape(-1, *self.frame_shape)
+        return grouped.reshape(-1, self.depth, self.channels, *self.shape)
 
     def as_given(self, frames: np.ndarray) -> tuple[np.ndarray, str]:
         """(frames, *frame_shape) with interleaved channels as frames again and colours last, and their axes."""
