@@ -15,6 +15,8 @@ CLEAR = 4.0
 """A value that lies this many deviations of the noise from another differs from it."""
 LEAST_OPPOSED, MOST_NET = 0.15, 0.3
 """A transducer's pulse has this share of its energy on its weaker side, and its two sides cancel to this share."""
+GATE = 2.5
+"""An echo's energy is summed over this many times the usual length at half its height."""
 NOISE_LEVEL, NOISE_PEAKS, FAINTEST = 8.0, 5.0, 0.01
 """In its own deviations, the highest mean of rectified noise and its highest peaks above that; and the share of the
 brightest vessels below which nothing counts, even without noise."""
@@ -66,6 +68,27 @@ class ALines:
             frame -= frame.mean(0)  # each A-line's own, since offsets drift
             torch.hypot(frame, torch.fft.irfft(torch.fft.rfft(frame, dim=0).mul_(-1j), len(frame), 0), out=frame)
         return lines
+
+
+def spectral_projection(envelope: np.ndarray) -> np.ndarray:
+    """Maximum projections of one frame's (depth, wavelengths, ...), in ratios that noise does not bias.
+
+    Noise lifts every maximum alike, which draws ratios toward 1. So the sum of the maxima is shared out by the root of
+    each wavelength's energy in a gate around its strongest echo, less the energy of noise in such a gate.
+    """
+    peaks, depth = envelope.max(0), len(envelope)
+    if depth < FEWEST_SAMPLES or not np.isfinite(peaks).all():
+        return peaks
+    lines, heights = envelope.reshape(depth, peaks.shape[0], -1), peaks.reshape(len(peaks), -1)
+    strongest = np.argpartition(heights.sum(0), -(count := heights.shape[1] // 20 + 1))[-count:]
+    length = np.median((lines[..., strongest] > heights[:, strongest] / 2).sum(0))
+    gate = min(2 * round(GATE * length / 2) + 1, depth * 2 // 3)
+    first = (lines.argmax(0) - gate // 2).clip(0, depth - gate)
+    energy = np.square(np.take_along_axis(lines, first + np.arange(gate)[:, None, None], 0)).sum(0)
+    # Read beside strong echoes: elsewhere the gate has gone to the strongest noise.
+    beside = np.median(np.square(lines[..., strongest]).sum(0) - energy[:, strongest], 1)
+    shares = np.sqrt((energy - beside[:, None] * gate / (depth - gate)).clip(0)).reshape(peaks.shape)
+    return np.divide(shares * peaks.sum(0), shares.sum(0), out=peaks, where=shares.any(0))
 
 
 def peak_depths(envelope: np.ndarray) -> np.ndarray:

@@ -25,14 +25,22 @@ class Region:
     outlines: tuple[np.ndarray, ...]
 
     def pixels(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and columns of its pixels."""
-        from matplotlib.path import Path
-
-        corners = np.concatenate(self.outlines)
-        low, high = np.ceil(corners.min(0)).clip(0), np.minimum(corners.max(0) + 1, shape[::-1])
-        x, y = np.meshgrid(*(np.arange(int(a), int(b)) for a, b in zip(low, high, strict=True)))
-        points = np.c_[x.ravel(), y.ravel()]
-        within = sum(Path(outline).contains_points(points) for outline in self.outlines) % 2 == 1 if len(points) else []
-        if not np.any(within):
+        """`covered`, for a region that must hold some."""
+        rows, columns = self.covered(shape)
+        if not len(rows):
             raise InputError(f"region {self.name} holds no pixel of the {shape} frames")
-        return points[within, 1], points[within, 0]
+        return rows, columns
+
+    def covered(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of its pixels in frames of this shape."""
+        corners = np.concatenate(self.outlines)
+        low, high = np.ceil(corners.min(0)).clip(0, shape[::-1]), (corners.max(0) + 1).clip(0, shape[::-1])
+        (left, top), (right, bottom) = low.astype(int), np.maximum(high, low).astype(int)
+        crossings, rows = np.zeros((bottom - top, right - left + 1), int), np.arange(top, bottom)
+        for outline in self.outlines:
+            for (x0, y0), (x1, y1) in zip(outline, np.roll(outline, 1, 0), strict=True):
+                crossed = rows[(y0 <= rows) != (y1 <= rows)]
+                columns = np.ceil(x0 + (crossed - y0) * (x1 - x0) / (y1 - y0 or 1) - 1e-9).clip(left, right)
+                crossings[crossed - top, columns.astype(int) - left] += 1
+        down, across = (crossings.cumsum(1)[:, :-1] % 2).nonzero()
+        return down + top, across + left

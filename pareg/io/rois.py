@@ -1,4 +1,4 @@
-"""Regions of interest from Fiji and from JSON. docs/measuring.md describes the JSON."""
+"""Regions of interest from Fiji and from JSON. docs/measuring-movies.md describes the JSON."""
 
 import json
 import zipfile
@@ -104,11 +104,11 @@ def _entries(path: Path, notes: list[str] | None) -> list[dict]:
     return entries
 
 
-def _distinct(names: list[str | None]) -> list[str]:
-    counts = Counter(map(str, names))
-    return [
-        str(name) if name and counts[str(name)] == 1 else f"{name or 'roi'}-{n + 1}" for n, name in enumerate(names)
-    ]
+def _distinct(names: list[str | None], lines: list[bool] | None = None) -> list[str]:
+    """A line and an area may share a name, since they measure different things."""
+    keys = list(zip(map(str, names), lines or [False] * len(names), strict=True))
+    counts = Counter(keys)
+    return [str(name) if name and counts[keys[n]] == 1 else f"{name or 'roi'}-{n + 1}" for n, name in enumerate(names)]
 
 
 def _fiji_rois(path: Path, notes: list[str] | None) -> list[roifile.ImagejRoi]:
@@ -133,9 +133,11 @@ def read_rois(path: Path, *, notes: list[str] | None = None) -> list[Section | R
     with reading(path, "ROI"):
         if path.suffix.lower() == ".json":
             entries = _entries(path, notes)
-            return list(map(_from_json, entries, _distinct([entry.get("name") for entry in entries])))
+            names = _distinct([entry.get("name") for entry in entries], ["line" in entry for entry in entries])
+            return list(map(_from_json, entries, names))
         rois = _fiji_rois(path, notes)
-        return list(map(_from_fiji, rois, _distinct([roi.name for roi in rois])))
+        names = _distinct([roi.name for roi in rois], [roi.roitype not in _AREAS for roi in rois])
+        return list(map(_from_fiji, rois, names))
 
 
 def read_boxes(path: Path, ndim: int, *, notes: list[str] | None = None) -> dict[str, np.ndarray]:

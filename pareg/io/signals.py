@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pareg.core.alines import ALines, weakest_signal
+from pareg.core.alines import ALines, spectral_projection, weakest_signal
 from pareg.core.errors import InputError
 from pareg.core.image import Image
 from pareg.core.unmixing import Unmixing
@@ -97,19 +97,24 @@ class Signals:
         if isinstance(self.layout.energies, str | PathLike):
             self._energies = _by_pulse(self.layout.energies, stack)
         elif self.layout.energies is not None:
-            constant = _by_wavelength(self.layout.energies, stack.channels)[:, None, None]
+            constant = _by_wavelength(self.layout.energies, stack.channels).reshape(1, 1, -1, 1, 1)
             self._energies = lambda start, stop: constant
 
-    def envelopes(self, start: int, stop: int) -> np.ndarray:
-        """(frames, depth, channels, rows, columns) in float32."""
+    def read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """Envelopes (frames, depth, channels, rows, columns) in float32, and their maximum projections over depth."""
         values = self.stack.read(start, stop).reshape(-1, self.stack.depth, self.stack.channels, *self.stack.shape)
         values = self.alines.envelope(values)
-        return values if self._energies is None else np.divide(values, self._energies(start, stop), out=values)
+        if self.stack.depth == 1:
+            projections = values[:, 0]
+        else:
+            projections = np.array([spectral_projection(frame) for frame in values]) if self.unmixing else values.max(1)
+        if self._energies is None:
+            return values, projections
+        energies = self._energies(start, stop)
+        return values / energies, projections / energies[:, 0]
 
     def projections(self, start: int, stop: int) -> np.ndarray:
-        """(frames, channels, rows, columns): the maximum amplitude over depth."""
-        values = self.envelopes(start, stop)
-        return values[:, 0] if self.stack.depth == 1 else values.max(1)
+        return self.read(start, stop)[1]
 
     @cached_property
     def weakest(self) -> float:

@@ -1,9 +1,7 @@
 """Measuring a stabilized movie, beside the same figures of the raw one."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import reduce
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,116 +9,209 @@ import numpy as np
 import torch
 
 from pareg.core.errors import InputError
-from pareg.core.motion import Lines, Motion
+from pareg.core.grid import Grid
+from pareg.core.image import Image
+from pareg.core.motion import Motion
 from pareg.core.rois import Region, Section
 from pareg.io.motion_file import MotionFile
 from pareg.io.rois import read_rois
-from pareg.io.stack import Stack
-from pareg.io.tables import write_table
+from pareg.jobs.movie_tables import Baseline, write_movie_measurements
+from pareg.jobs.movie_views import MAIN, Colours, MovieViews
 from pareg.jobs.stabilization import Stabilization
-from pareg.measurement.diameters import Caliper
+from pareg.measurement import regions
+from pareg.measurement.courses import Course, MovieCourses
+from pareg.measurement.diameters import SHORTEST_SECTION, Caliper, distances
+from pareg.measurement.profiles import Reason
+from pareg.measurement.regions import Reading
 from pareg.measurement.sections import main_vessels
-from pareg.pipelines.sequences.frames import projection
-from pareg.reports import figures, measure_figures
 
-MEAN_FRAMES = 32
-
-
-class _Movie:
-    """The structural stack and its companions, by the name of the quantity that each holds."""
-
-    def __init__(self, stacks: dict[str, Stack], channel: int | None, log: MotionFile | None) -> None:
-        self.stacks, self.channel, self.log = stacks, channel, log
-
-    def stretches(self, sections: Sequence[Section], numbers: np.ndarray) -> np.ndarray:
-        """Each section's mean length in these raw frames over its length here: the reference is distorted too."""
-        if self.log is None or not sections:
-            return np.ones(len(sections))
-        ends = np.array([[own.start, own.end] for own in sections], float).reshape(-1, 2)[:, ::-1]
-        shifts = (Motion(Lines(), self.log.read(number, number + 1).frames) for number in numbers.tolist())
-        places = np.array([ends, *(own.move_points(ends, self.log.shape, to_raw=True) for own in shifts)])
-        lengths = np.linalg.norm(places[:, 1::2] - places[:, ::2], axis=2)
-        return lengths[1:].mean(0) / lengths[0]
-
-    def frames(self, number: int) -> dict[str, np.ndarray]:
-        """NaN where a corrected frame has no data."""
-        images = {}
-        for name, stack in self.stacks.items():
-            planes = torch.from_numpy(stack.read(number, number + 1).astype(np.float32)).view(1, -1, *stack.shape)
-            images[name] = projection(planes, self.channel if name == "intensity" else None)[0, 0].numpy()
-        if self.log is not None:
-            unseen = self.log.read(number, number + 1).seen(self.log.shape)[0, 0].numpy() == 0
-            for image in images.values():
-                image[unseen] = np.nan
-        return images
+MEAN_FRAMES, NOISE_FRAMES, RUN_VALUES = 16, 3, 8_000_000
+"""How many frames the mean image takes, of how many the noise is read, and how many values are held at once."""
+MOSTLY_SEEN = 0.8
+"""Automatic sections lie where this share of the frames has data, or of as many as any place has."""
+Rois = Path | Sequence[Section | Region] | None
+Key = tuple[str, str, str, str]
+"""A place, a quantity, a channel and a unit."""
 
 
-def _open(saved: Stabilization, log: MotionFile) -> tuple[_Movie, _Movie | None]:
-    """The registered movie, and the raw one if its files are still there, unchanged."""
-    outputs, channel = saved.result.outputs_as("registered", "also"), saved.result.settings["channel"]
-    names = ["intensity", *(Path(output.name).stem.removeprefix("registered_") for output in outputs[1:])]
-    stacks, source, raw = [saved.stack(output) for output in outputs], saved.result.input("stack"), None
-    with suppress(InputError):
-        main = Stack(source.located(), source.layout)
-        others = [
-            Stack.beside(file, other.layout.fitted_to(file), log.shape, len(log), log.interleaved)
-            for other in saved.result.inputs_as("also")
-            for file in [other.located()]
-        ]
-        raw = _Movie(dict(zip(names, [main, *others], strict=True)), channel, None)
-    return _Movie(dict(zip(names, stacks, strict=True)), channel, log), raw
+class _Survey:
+    """Means over frames from all through a movie."""
+
+    def __init__(self, views: MovieViews, log: MotionFile) -> None:
+        good, total, count, sample = np.flatnonzero(~log.bad), 0.0, 0, []
+        if not len(good):
+            raise InputError("every frame of this movie is bad")
+        # An odd step, since every second frame may be scanned backward.
+        self.numbers = good[:: (len(good) - 1) // MEAN_FRAMES + 1 | 1].tolist()
+        for number in self.numbers:
+            planes, usable = views.layers[MAIN].registered(number, number + 1), log.usable(number, number + 1)[:, None]
+            sample += [np.where(usable, planes, np.nan)] if len(sample) < NOISE_FRAMES else []
+            planes = np.concatenate([views.combined(planes)[:, None], views.amplitudes(planes)], 1)
+            known = usable & np.isfinite(planes[:, :1])
+            total, count = total + np.where(known, planes, 0)[0], count + known[0, 0]
+        means = (total / np.where(count, count, np.nan)).astype(np.float32)
+        self.mean, self.channels, self.weakest = means[0], means[1:], views.weakest(np.concatenate(sample))
+        self.mostly_seen = np.where(count >= MOSTLY_SEEN * np.max(count), self.mean, np.nan)
+
+    def so2(self, views: MovieViews) -> np.ndarray | None:
+        """For the figure: unmixed from the mean, or else the mean of a few frames of the first stack of sO2."""
+        if views.unmixing is not None:
+            return views.unmixing.maps(self.channels, self.weakest)["so2"]
+        for name in filter(regions.is_saturation, views.layers):
+            numbers = self.numbers[:: len(self.numbers) // NOISE_FRAMES or 1]
+            frames = np.array([views.layers[name].registered(n, n + 1)[0, 0] for n in numbers])
+            mean = regions.mean(frames.reshape(len(frames), -1).T)[0].reshape(self.mean.shape)
+            return np.where(self.channels.mean(0) > self.weakest, mean, np.nan)
+        return None
 
 
-def _courses(
-    movie: _Movie, rois: Sequence[Section | Region], bad: np.ndarray, unit: str
-) -> dict[str, dict[str, np.ndarray]]:
-    """By quantity and place, a value for each frame; NaN in bad frames."""
-    main = movie.stacks["intensity"]
-    sections = [roi for roi in rois if isinstance(roi, Section)]
-    calipers = {section.name: Caliper(section, main.shape, main.grid.spacing) for section in sections}
-    good = np.flatnonzero(~bad)
-    sampled = good[:: -(-len(good) // MEAN_FRAMES) | 1]  # an odd step, since every second frame may be scanned backward
-    stretches = dict(zip(calipers, movie.stretches(sections, sampled), strict=True))
-    pixels = {roi.name: roi.pixels(main.shape) for roi in rois if isinstance(roi, Region)}
-    series: dict[str, dict[str, np.ndarray]] = defaultdict(lambda: defaultdict(lambda: np.full(len(main), np.nan)))
-    for number, _ in main.runs("measuring", 1):
-        if bad[number]:
+def _true_lengths(walls: np.ndarray, motion: Motion, spacing: np.ndarray) -> np.ndarray:
+    """(2, frames): the distance between walls in each raw frame, without the scanner's motion and with it."""
+    places = torch.from_numpy(np.nan_to_num(walls).astype(np.float32)).flatten(1, 2).mT
+    scanned = motion.frames.map(places)
+    both = motion.without_scanner(scanned), scanned
+    lengths = np.array([distances(found.mT.numpy().reshape(walls.shape), spacing) for found in both])
+    return np.where(np.isfinite(walls).all((1, 2, 3)), lengths, np.nan)
+
+
+def _without_bias(steady: np.ndarray, scanned: np.ndarray) -> np.ndarray:
+    """The scanner's motion averages out over a movie, so what does not is a distortion of the reference."""
+    ratios = np.sort((scanned / steady)[np.isfinite(steady) & (steady > 0)])
+    return steady * ratios[len(ratios) // 8 : len(ratios) - len(ratios) // 8].mean() if len(ratios) else steady
+
+
+class _Reader:
+    """Reads every quantity at every place, in runs of frames."""
+
+    def __init__(self, views: MovieViews, survey: _Survey, rois: Sequence[Section | Region], grid: Grid) -> None:
+        self.views, self.survey, self.spacing = views, survey, grid.spacing
+        self.unit = "mm" if grid.unit == "mm" else "px"
+        sections = [roi for roi in rois if isinstance(roi, Section)]
+        self.calipers = {roi.name: Caliper.laid(roi, survey.mean, grid.spacing) for roi in sections}
+        self.pixels = {roi.name: roi.covered(grid.shape) for roi in rois if isinstance(roi, Region)}
+        self.gains = np.nanmean(survey.channels, (1, 2)) / (np.nanmean(survey.mean) or 1)
+
+    def diameters(self, planes: np.ndarray, motion: Motion | None) -> Iterator[tuple[Key, Reading]]:
+        """Values are (2, frames) as `_true_lengths` gives them."""
+        channels = zip(self.views.layers[MAIN].channels, planes.swapaxes(0, 1), self.gains, strict=False)
+        for channel, frames, gain in [("", self.views.combined(planes), 1), *channels]:
+            frames = np.ascontiguousarray(frames)
+            for name, caliper in self.calipers.items():
+                key = name, f"diameter_{self.unit}", channel, self.unit
+                if isinstance(caliper, Reason):
+                    yield key, (np.full((2, len(frames)), np.nan), np.full(len(frames), caliper))
+                    continue
+                walls, reasons = caliper.walls(frames, gain)
+                if motion is None:
+                    yield key, (np.tile(distances(walls, self.spacing), (2, 1)), reasons)
+                else:
+                    yield key, (_true_lengths(walls, motion, self.spacing), reasons)
+
+    def means(self, layers: dict[str, np.ndarray]) -> Iterator[tuple[Key, Reading]]:
+        for name, (rows, columns) in self.pixels.items():
+            inside = {layer: planes[..., rows, columns] for layer, planes in layers.items()}
+            seen = np.isfinite(inside[MAIN][:, 0]).sum(1)
+            ever = np.isfinite(self.survey.mean[rows, columns]).sum()
+            for key, reading in self._means_of(inside):
+                yield (name, *key), regions.unless(reading, seen < max(regions.LEAST_SEEN * ever, 1), Reason.NO_DATA)
+
+    def _means_of(self, inside: dict[str, np.ndarray]) -> Iterator[tuple[tuple[str, str, str], Reading]]:
+        views, amplitudes = self.views, self.views.amplitudes(inside[MAIN])
+        strength = regions.signal_weights(amplitudes, self.survey.weakest)
+        for quantity, planes in inside.items():
+            layer = views.layers[quantity]
+            weights = strength if layer.weighted else None
+            channels = zip(layer.channels, planes.swapaxes(0, 1), strict=False)
+            for channel, values in [("", views.combined(planes, quantity)), *channels]:
+                reading = regions.mean(values, weights)
+                if layer.decoded:
+                    foreign = regions.mean(planes[:, 1], weights)[0] > regions.MOST_FOREIGN
+                    reading = regions.unless(reading, foreign, Reason.OTHER_COLOURS)
+                yield (quantity, channel, layer.unit), reading
+        if views.unmixing is not None:
+            yield ("so2", "", ""), regions.unmixed_so2(amplitudes, self.survey.weakest, views.unmixing)
+            yield ("hbt", "", ""), regions.mean(views.unmixing(amplitudes.swapaxes(0, 1))[1])
+
+
+def _check_inside(rois: Sequence[Section | Region], shape: tuple[int, ...]) -> None:
+    for roi in rois:
+        if isinstance(roi, Region):
+            roi.pixels(shape)
             continue
-        images = movie.frames(number)
-        for name, caliper in calipers.items():
-            series[f"diameter_{unit}"][name][number] = stretches[name] * caliper(images["intensity"])
-        for quantity, image in images.items():
-            for name, own in pixels.items():
-                known = image[own][np.isfinite(image[own])]
-                series[quantity][name][number] = known.mean() if len(known) else np.nan
-    return series
+        ends = np.array([roi.start, roi.end])[:, ::-1]
+        outside = (ends < -0.5).any() or (ends > np.array(shape) - 0.5).any()
+        if outside or not np.linalg.norm(ends[1] - ends[0]) >= SHORTEST_SECTION:
+            raise InputError(f"section {roi.name} must be at least 4 pixels long and lie inside the {shape} frames")
 
 
-def measure_movie(saved: Stabilization, rois: Path | None, out: Path) -> list[dict[str, Any]]:
+def _courses(reader: _Reader, log: MotionFile) -> list[Course]:
+    views, parts, raw_parts = reader.views, defaultdict(list), defaultdict(list)
+    wanted = {name: layer for name, layer in views.layers.items() if name == MAIN or reader.pixels}
+    for run in views.stack.runs("measuring", RUN_VALUES // int(np.prod(views.stack.frame_shape)) or 1):
+        usable = log.usable(*run)[:, None]
+        layers = {name: np.where(usable, layer.registered(*run), np.nan) for name, layer in wanted.items()}
+        for key, reading in (*reader.diameters(layers[MAIN], log.read(*run)), *reader.means(layers)):
+            parts[key].append(reading)
+        if wanted[MAIN].raw is not None:
+            layers = {name: views.on_canvas(layer.raw(*run)) for name, layer in wanted.items() if layer.raw}
+            for key, reading in (*reader.diameters(layers[MAIN], None), *reader.means(layers)):
+                raw_parts[key].append(np.atleast_2d(reading[0])[0])
+    courses, bad, texts = [], log.bad, [str(reason) for reason in Reason]
+    for key, readings in parts.items():
+        (roi, quantity, channel, unit), (values, reasons) = (
+            key,
+            (np.concatenate(p, -1) for p in zip(*readings, strict=True)),
+        )
+        raw = np.concatenate(raw_parts[key]) if key in raw_parts else np.nan
+        courses.append(
+            Course(
+                roi,
+                f"{quantity}_{channel}" if channel else quantity,
+                unit,
+                channel,
+                _without_bias(*values) if values.ndim > 1 else values,
+                [texts[reason] for reason in np.where(bad, Reason.BAD_FRAME, reasons).tolist()],
+                np.where(bad, np.nan, raw),
+            )
+        )
+    order = list(dict.fromkeys(course.quantity for course in courses))
+    return sorted(courses, key=lambda course: order.index(course.quantity))
+
+
+def mean_image(saved: Stabilization, colours: Colours | None = None) -> Image:
+    """The mean amplitude of the registered frames, with NaN where none has data."""
     with MotionFile(saved.motion_place) as log:
-        (movie, raw), bad = _open(saved, log), log.bad
-        main, good = movie.stacks["intensity"], np.flatnonzero(~bad)
-        sampled = good[:: -(-len(good) // MEAN_FRAMES)].tolist()
-        mean = reduce(np.add, (movie.frames(number)["intensity"] for number in sampled)) / len(sampled)
-        places = main_vessels(mean) if rois is None else read_rois(rois)
+        views = MovieViews(saved, log, colours, unregistered=False)
+        return Image(_Survey(views, log).mean, views.stack.grid)
+
+
+def follow_movie(
+    saved: Stabilization, rois: Rois = None, *, colours: Colours | None = None, unregistered: bool = True
+) -> MovieCourses:
+    """Every quantity in every frame. Places from a file must lie inside the frames; others that do not are empty."""
+    with MotionFile(saved.motion_place) as log:
+        views = MovieViews(saved, log, colours, unregistered=unregistered)
+        grid, survey = views.stack.grid, _Survey(views, log)
+        if isinstance(rois, Path):
+            _check_inside(rois := read_rois(rois, notes=views.notes), grid.shape)
+        places = main_vessels(survey.mostly_seen, grid.spacing) if rois is None else list(rois)
         if not places:
-            raise InputError("no straight stretch of vessel was found to measure; give --rois")
-        unit = "mm" if main.grid.unit == "mm" else "px"
-        series, unregistered = _courses(movie, places, bad, unit), _courses(raw, places, bad, unit) if raw else None
-    times = np.arange(len(main)) * (main.interval_s or np.nan)
-    header = ["frame", "time_s", "roi", "quantity", "value", "unregistered"]
-    rows = (
-        [n, times[n], name, quantity, values[n], unregistered and unregistered[quantity][name][n]]
-        for quantity, own in series.items()
-        for name, values in own.items()
-        for n in range(len(main))
-    )
-    write_table(out / "measurements.csv", header, rows)
-    places_in_time, time_name = (times, "time (s)") if main.interval_s else (np.arange(len(main)), "frame")
-    (out / "measurements.png").write_bytes(figures.png(measure_figures.courses(places_in_time, time_name, series)))
-    (out / "rois.png").write_bytes(figures.png(measure_figures.places(mean, main.grid, places)))
-    return [
-        {"roi": name, "quantity": quantity, "first": float(values[good[0]]), "last": float(values[good[-1]])}
-        for quantity, own in series.items()
-        for name, values in own.items()
-    ]
+            raise InputError("no stretch of vessel was found to measure; give --rois")
+        reader = _Reader(views, survey, places, grid)
+        courses, so2 = _courses(reader, log), survey.so2(views)
+    laid = {name: found.outline()[:, ::-1] for name, found in reader.calipers.items() if isinstance(found, Caliper)}
+    times = np.arange(len(views.stack)) * (views.stack.interval_s or np.nan)
+    return MovieCourses(places, times, courses, Image(survey.mean, grid), so2, laid, views.notes)
+
+
+def measure_movie(
+    saved: Stabilization,
+    rois: Rois,
+    out: Path,
+    *,
+    baseline: Baseline = None,
+    colours: Colours | None = None,
+    plots: bool = True,
+) -> list[dict[str, Any]]:
+    """Write a movie's tables and plots to `out`. Returns a row for each place and quantity."""
+    return write_movie_measurements(follow_movie(saved, rois, colours=colours), out, baseline=baseline, plots=plots)

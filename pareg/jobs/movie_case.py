@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION
 from pareg.io.points import frame_numbers, read_pairs
 from pareg.io.result import Output
+from pareg.io.signals import Signals, signal_inputs
 from pareg.io.stack import Stack
 from pareg.jobs.movie_totals import MOTION_TABLE
+from pareg.jobs.signal_maps import movie_maps
 
 SEEN = "seen.tif"
 MEANS = {"frame": "mean.tif", "union": "mosaic.tif"}
@@ -50,11 +53,16 @@ class MovieCase:
             fixed, moving, frames = read_pairs(Path(landmarks), 2, ["frame"], notes=notes)
             points = fixed, moving, frame_numbers(Path(landmarks), frames, len(raw))
             inputs.append(Input.of("landmarks", landmarks, kind="points"))
-        return cls(stacks, points, inputs, notes)
+        return cls(stacks, points, inputs + signal_inputs(layout), notes)
+
+    @cached_property
+    def signals(self) -> Signals:
+        return Signals(self.stacks[0])
 
     def file_names(self, format: str, canvas: str = "frame") -> list[str]:
         """All that a run writes as it goes."""
-        return [MOTION, MOTION_TABLE, SEEN, MEANS.get(canvas, ""), *(output.name for output in self.outputs(format))]
+        stacks = [*(output.name for output in self.outputs(format)), *movie_maps(self.signals, format).values()]
+        return [MOTION, MOTION_TABLE, SEEN, MEANS.get(canvas, ""), *stacks]
 
     def outputs(self, format: str) -> list[Output]:
         """The file for each corrected stack. Further stacks keep their names, with a number where these clash."""

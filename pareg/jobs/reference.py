@@ -17,7 +17,7 @@ MOST_VALUES, LEAST_FIRST_FRAMES = 60_000_000, 6
 Reference: TypeAlias = int | range | ImageLike | None
 
 
-def _reference_frames(reference: Reference, count: int) -> range | None:
+def named_frames(reference: Reference, count: int, what: str = "reference") -> range | None:
     """The frames that `3`, `"3"`, `"10:20"` or `"10-19"` name; None for an image."""
     if isinstance(reference, str) and (match := re.fullmatch(r"(-?\d+)(?:([:-])(\d+))?", reference)):
         first = int(match[1])
@@ -25,7 +25,7 @@ def _reference_frames(reference: Reference, count: int) -> range | None:
     if isinstance(reference, int | np.integer):
         reference = range(reference, reference + 1)
     if isinstance(reference, range) and not (reference and min(reference) >= 0 and max(reference) < count):
-        raise InputError(f"the reference must be among frames 0 to {count - 1}")
+        raise InputError(f"the {what} must be among frames 0 to {count - 1}")
     return reference if isinstance(reference, range) else None
 
 
@@ -35,7 +35,7 @@ def start_on(stabilizer: Stabilizer, stack: Stack, reference: Reference) -> int 
     def gathered(numbers: Sequence[int]) -> np.ndarray:
         return np.concatenate([stack.read(number, number + 1) for number in numbers])
 
-    numbers, middle = _reference_frames(reference, len(stack)), len(stack) // 2
+    numbers, middle = named_frames(reference, len(stack)), len(stack) // 2
     spread = list(dict.fromkeys([max(middle - 1, 0), middle, len(stack) - 1, 0]))
     count = int(np.clip(MOST_VALUES // np.prod(stack.frame_shape), LEAST_FIRST_FRAMES, FIRST_FRAMES))
     if reference is None:

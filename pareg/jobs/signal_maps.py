@@ -8,36 +8,39 @@ import torch
 
 from pareg.core.alines import peak_depths, weakest_signal
 from pareg.core.image import Image
-from pareg.core.motion import Motion
-from pareg.core.resample import move_frames, run_length
+from pareg.core.motion import Motion, move_frames, run_length
 from pareg.io.layout import Layout
 from pareg.io.result import Output
 from pareg.io.signals import Signals, unmixing_for
 from pareg.io.stack import Stack
 
-MOVIE_MAPS = {"envelope": "TZCYX", "projection": "TCYX", "depth": "TYX", "so2": "TYX", "hbt": "TYX"}
-"""Their roles, which also name their files, and their axes."""
+AXES = {"envelope": "TZCYX", "projection": "TCYX"}
+"""Of a movie's maps, by role; the others are TYX."""
 PAIR_MAPS = {"fixed": ("fixed_so2", "fixed_hbt"), "registered": ("so2", "hbt")}
 WriterOf = Callable[[Output, Stack], AbstractContextManager[Callable[[np.ndarray], None]]]
+
+
+def _depth_role(stack: Stack) -> str:
+    return "depth_mm" if stack.volume_grid else "depth_px"
 
 
 def movie_maps(signals: Signals, format: str) -> dict[str, str]:
     """The files that these signals give, by role."""
     deep, spectral = signals.stack.depth > 1, signals.unmixing is not None
     wanted = {"envelope": signals.alines.bipolar, "projection": deep or signals.layout.energies is not None}
-    wanted |= {"depth": deep, "so2": spectral, "hbt": spectral}
-    return {role: f"{role}.{format}" for role in MOVIE_MAPS if wanted[role]}
+    wanted |= {_depth_role(signals.stack): deep, "so2": spectral, "hbt": spectral}
+    return {role: f"{role.partition('_')[0]}.{format}" for role in wanted if wanted[role]}
 
 
 def _derived(signals: Signals, start: int, stop: int, motion: Motion, device: torch.device) -> dict[str, np.ndarray]:
     """Amplitudes are taken of each raw A-line and then moved: pulses of different phase would cancel in resampling."""
-    stack, envelopes = signals.stack, signals.envelopes(start, stop)
-    maps = {"projection": move_frames(envelopes.max(1), motion, "cubic", device).clip(0)}
+    stack, (envelopes, projections) = signals.stack, signals.read(start, stop)
+    maps = {"projection": move_frames(projections, motion, "cubic", device).clip(0)}
     if stack.depth > 1:
         moved = move_frames(envelopes.reshape(-1, *stack.frame_shape), motion, "cubic", device).clip(0)
         maps["envelope"] = moved.reshape(*envelopes.shape[:3], *moved.shape[-2:])
         depths = peak_depths(maps["envelope"].sum(2)) * (stack.volume_grid.spacing[0] if stack.volume_grid else 1)
-        maps["depth"] = np.where(maps["projection"].mean(1) > signals.weakest, depths, np.nan)
+        maps[_depth_role(stack)] = np.where(maps["projection"].mean(1) > signals.weakest, depths, np.nan)
     if signals.unmixing is not None:
         maps |= signals.unmixing.maps(maps["projection"].swapaxes(0, 1), signals.weakest)
         maps["so2"] = maps["so2"].clip(0, 1)
@@ -61,7 +64,7 @@ def write_movie_maps(
             maps = _derived(signals, *run, motion_of(*run), device)
             for role, name in names.items():
                 if role not in appends:
-                    like = _like(maps[role], MOVIE_MAPS[role], raw)
+                    like = _like(maps[role], AXES.get(role, "TYX"), raw)
                     outputs.append(Output(role=role, name=name, layout=like.layout_in(name)))
                     appends[role] = files.enter_context(writer(outputs[-1], like)), like.frame_shape
                 append, shape = appends[role]

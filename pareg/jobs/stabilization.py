@@ -124,6 +124,10 @@ class Stabilization(Mover, Outcome):
         assert self.figures is not None
         write_motion_table(folder / MOTION_TABLE, self.figures, self.result.outputs[0].layout.interval)
 
+    def map(self, role: str) -> np.ndarray:
+        """The whole `envelope`, `projection`, `depth_mm`, `depth_px`, `so2` or `hbt`, where the input gave one."""
+        return self._whole(self.result.outputs_as(role)[0])
+
     def write(self, folder: Path) -> None:
         (folder / MOTION).write_bytes(self.motion_buffer.getvalue())
         self.write_table(folder)

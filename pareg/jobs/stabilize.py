@@ -29,6 +29,7 @@ from pareg.jobs.movie_case import MEANS, SEEN, MovieCase
 from pareg.jobs.movie_totals import MovieTotals
 from pareg.jobs.outcome import delivery, timed
 from pareg.jobs.reference import Reference, start_on
+from pareg.jobs.signal_maps import write_movie_maps
 from pareg.jobs.stabilization import Stabilization
 from pareg.pipelines.registry import DEFAULTS
 from pareg.pipelines.sequences.base import SequenceMethod
@@ -121,6 +122,7 @@ def write_movie(
     outcome, canvas, (top, left) = Stabilization(folder), "frame" if corner is None else "union", corner or (0, 0)
     with library_call():
         outputs = _stream(outcome, case, runs, format, canvas, (top, left), stabilizer.device)
+        outputs += write_movie_maps(case.signals, outcome.motion_of, outcome.writer, format, stabilizer.device)
         with timed(seconds := dict(stabilizer.seconds), "metrics"):
             outcome.review = _review(outcome, stabilizer, case, outputs[0], reference_frame, (top, left))
             judgement = outcome.review.metrics()

@@ -1,12 +1,24 @@
-"""Where to measure vessels, if the user names no places."""
+"""Where to measure vessels, if the user names no places: once on each main stretch of the vessel tree."""
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from pareg.core.rois import Region, Section
-from pareg.pipelines.sequences.frames import blur
+from pareg.measurement.diameters import STRIP, Caliper
+from pareg.measurement.profiles import Reason
 
-MOST_SECTIONS = 6
+MOST_SECTIONS, MOST_TRIED, TRIES = 12, 30, 3
+"""Of the sections that are kept, of the stretches that are tried, and of the places on each."""
+LEAST_RADIUS, LEAST_ELONGATION = 1.9, 3.0
+"""A stretch is this many pixels from its middle to the background, and this many of those radii long."""
+SIDE_BRANCH = 0.65
+"""A branch of less than this share of a vessel's calibre does not end that vessel's stretch."""
+DIRECTIONS, TUBE_CONTRAST = 24, 0.45
+"""In so many directions a place is looked at; a vessel's sides are darker than its course by this share of it."""
+CORE_SHARE, CORE_STRIPS = 0.4, 3
+"""A region covers this share of its vessel's width, so that it stays inside if the vessel narrows by half."""
+_AROUND = np.ones((3, 3), np.uint8)
 
 
 def _depth_in(mask: np.ndarray) -> np.ndarray:
@@ -14,39 +26,100 @@ def _depth_in(mask: np.ndarray) -> np.ndarray:
     return cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
 
 
-def _candidates(smooth: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The (x, y), radius and angle of the normal of centreline pixels, the widest and straightest first."""
-    grey = ((smooth - smooth.min()) * 255 / np.ptp(smooth)).astype(np.uint8)
-    depth = _depth_in(cv2.threshold(grey, 0, 1, cv2.THRESH_OTSU)[1])
-    at = ((depth >= cv2.dilate(depth, np.ones((3, 3), np.uint8))) & (depth >= 2)).nonzero()
-    dy, dx = np.gradient(smooth / np.ptp(smooth))
-    yy, xx, xy = (blur(product, 8, 8)[at] for product in (dy * dy, dx * dx, dx * dy))
-    radius, straight = depth[at], np.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-30)
-    clear = _depth_in(np.pad(known, 1))[1:-1, 1:-1][at] > np.hypot(2.2 * radius + 4, Section.width / 2) + 4
-    order = np.argsort(-radius * straight**8, kind="stable")
-    order = order[((straight > 0.8) & clear)[order]]
-    return np.transpose(at[::-1])[order].astype(float), radius[order], np.arctan2(2 * xy, xx - yy)[order] / 2
+def _vessel_mask(heights: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """By Otsu's threshold on the root, which keeps dim vessels and dark centres, and by the brightness nearby."""
+    roots = np.sqrt(heights / (heights.max() or 1)) * 255
+    level = cv2.threshold(roots[known].astype(np.uint8), 0, 1, cv2.THRESH_OTSU)[0]
+    return (roots > level + 1) & (heights > 0.3 * cv2.dilate(heights, np.ones((7, 7), np.uint8)))
 
 
-def main_vessels(image: np.ndarray) -> list[Section | Region]:
-    """Sections across the widest straight, lone stretches of vessel in a mean image, and a region inside each."""
+def _tube_like(heights: np.ndarray, line: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which places of a centreline are bright ahead and behind, and dark to both sides; and their normals."""
+    angles = np.arange(DIRECTIONS) * 2 * np.pi / DIRECTIONS
+    directions = np.c_[np.sin(angles), np.cos(angles)]
+
+    def ring(distances: np.ndarray) -> np.ndarray:
+        places = line[:, None] + distances[:, None, None] * directions
+        return ndimage.map_coordinates(heights, np.moveaxis(places, -1, 0), order=0).reshape(len(line), 2, -1)
+
+    inside = ring(0.6 * radii).mean((1, 2))[:, None]
+    ahead, aside = ring(2 * radii + 2).min(1), np.roll(ring(1.15 * radii + 1.5).max(1), DIRECTIONS // 4, 1)
+    contrast = np.minimum(ahead, inside) - aside
+    return (contrast > TUBE_CONTRAST * inside).any(1), directions[contrast.argmax(1) + DIRECTIONS // 4]
+
+
+def _stretches(radii: np.ndarray) -> list[np.ndarray]:
+    """The (y, x) of the centreline of each vessel between two branchings of like calibre."""
+    from skimage.morphology import skeletonize
+
+    skeleton = skeletonize(radii > 0, method="lee").astype(np.uint8)
+    junctions = (cv2.filter2D(skeleton, -1, _AROUND, borderType=cv2.BORDER_CONSTANT) > 3) & (skeleton > 0)
+    branches, count = ndimage.label(skeleton & ~junctions, _AROUND)
+    pixels = {label: np.transpose(index) for label, index in ndimage.value_indices(branches, ignore_value=0).items()}
+    calibres = {label: np.quantile(radii[*line.T], 0.4, method="lower") for label, line in pixels.items()}
+    knots = ndimage.label(junctions, _AROUND)[0]
+    owners = list(range(count + 1))
+
+    def owner(label: int) -> int:
+        while owners[label] != label:
+            owners[label] = label = owners[owners[label]]
+        return label
+
+    ends = cv2.filter2D(skeleton, -1, _AROUND, borderType=cv2.BORDER_CONSTANT) == 2
+    spurs = {
+        label for label in branches[ends & (branches > 0)] if len(pixels[label]) < 3 * radii[*pixels[label].T].max()
+    }
+    for box in ndimage.find_objects(knots):
+        near = branches[tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)]
+        arms = sorted(set(near[near > 0].tolist()), key=lambda label: (label in spurs, -calibres[label]))
+        sizes = [calibres[label] * (label not in spurs) for label in arms]
+        if len(arms) > 1 and max(sizes[2:], default=0) < SIDE_BRANCH * sizes[1] and sizes[1] > SIDE_BRANCH * sizes[0]:
+            owners[owner(arms[1])] = owner(arms[0])
+    joined: dict[int, list[np.ndarray]] = {}
+    for label, line in pixels.items():
+        joined.setdefault(owner(label), []).append(line)
+    return [np.concatenate(lines) for lines in joined.values()]
+
+
+def _sections_on(line: np.ndarray, normals: np.ndarray, radius: float, room: np.ndarray) -> list[Section]:
+    """Across the tube-like places of a stretch, first where these run longest, and near its middle."""
+    reach, some = 2.2 * radius + 4, slice(None, None, len(line) // 200 + 1)
+    distances = np.linalg.norm(line[some, None] - line, axis=2)
+    runs = np.exp(-((distances / (Section.width / 2)) ** 4)).sum(1) * (room[*line[some].T] > reach)
+    scores, sections = runs * (1 - 0.1 * distances.mean(1) / distances.max()), []
+    while scores.max() > 0 and len(sections) < TRIES:
+        best = scores.argmax()
+        strips = np.clip(2 * round((runs[best] / STRIP - 1) / 2) + 1, 3, Section.width / STRIP)
+        start, end = np.round(line[some][best] + np.outer([-reach, reach], normals[some][best]), 1)[:, ::-1].tolist()
+        sections.append(Section("", tuple(start), tuple(end), float(STRIP * strips)))
+        scores[distances[best, some] < 2 * STRIP] = 0
+    return sections
+
+
+def main_vessels(image: np.ndarray, spacing: np.ndarray) -> list[Section | Region]:
+    """Sections across the largest stretches of vessel in a mean image, the largest first, and a region inside each."""
     known = np.isfinite(image)
-    smooth = blur(np.where(known, image, np.nanmin(image, initial=np.inf)).astype(np.float32), 1.0, 1.0)
-    if not known.any() or not np.ptp(smooth):
+    if not known.any():
         return []
-    points, radii, angles = _candidates(smooth, known)
-    free = np.ones(len(points), bool)
-    found: list[Section | Region] = []
-    while len(found) < 2 * MOST_SECTIONS and free.any():
-        best = free.argmax()
-        centre, radius, across = points[best], radii[best], np.array([np.cos(angles[best]), np.sin(angles[best])])
-        axes, reach = np.array([across, across[::-1] * [1, -1]]), 2.2 * radius + 4
-        name = f"vessel {len(found) // 2 + 1}"
-        corners = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * [max(0.35 * radius, 1), 8]
-        found.append(Section(name, tuple(centre - reach * across), tuple(centre + reach * across)))
-        found.append(Region(name, (centre + corners @ axes,)))
-        # The rest of this vessel, as far as it runs roughly straight, is taken.
-        aside, ahead = np.abs(axes @ (points - centre).T)
-        parallel = np.abs(np.cos(angles - angles[best])) > 0.95
-        free &= (np.hypot(aside, ahead) >= 2 * reach) & ~(parallel & (aside < reach + 0.04 * ahead))
-    return found
+    heights = np.where(known, image - np.percentile(image[known], 5), 0).clip(0).astype(np.float32)
+    heights = cv2.GaussianBlur(heights, (5, 5), 0.8)
+    radii, room = _depth_in(_vessel_mask(heights, known)), _depth_in(np.pad(known, 1))[1:-1, 1:-1]
+    stretches = []
+    for line in _stretches(radii):
+        if len(line) >= 2 * STRIP and (radius := float(np.median(radii[*line.T]))) >= LEAST_RADIUS:
+            tubular, normals = _tube_like(heights, line, radii[*line.T])
+            if tubular.sum() >= max(LEAST_ELONGATION * radius, 2 * STRIP):
+                stretches.append((line[tubular], normals[tubular], float(np.median(radii[*line[tubular].T]))))
+    stretches.sort(key=lambda stretch: -(stretch[2] ** 2) * len(stretch[0]) ** 0.5)
+    found: list[tuple[Section, Caliper]] = []
+    for stretch in stretches[:MOST_TRIED]:
+        for section in _sections_on(*stretch, room) if len(found) < MOST_SECTIONS else ():
+            caliper = Caliper.laid(section, image, spacing)
+            if not isinstance(caliper, Reason) and caliper.length >= 0.75 * section.width:
+                found += [] if any(caliper.continues(other) for _, other in found) else [(section, caliper)]
+                break
+    rois: list[Section | Region] = []
+    for number, (section, caliper) in enumerate(found, 1):
+        rois.append(Section(f"vessel {number}", section.start, section.end, section.width))
+        rois.append(Region(f"vessel {number}", (caliper.outline(CORE_SHARE, CORE_STRIPS)[:, ::-1].round(1),)))
+    return rois
