@@ -6,6 +6,7 @@ A volume's slices stand one below the other, and that column is cut into sheets.
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -46,9 +47,9 @@ class Shown(NamedTuple):
     white: float
 
     def codes(self, values: Tensor) -> np.ndarray:
-        """The square root spends the 8 bits on faint vessels, too."""
-        scaled = (values.float() - self.black).mul_(255**2 / (self.white - self.black))
-        return scaled.nan_to_num_(0).clamp_(0, 255**2).sqrt_().to(torch.uint8).cpu().numpy()
+        """As rows. The square root spends the 8 bits on faint vessels, too."""
+        scaled = (values.float() - self.black).div_(self.white - self.black).cpu().numpy().reshape(-1, values.shape[-1])
+        return cv2.convertScaleAbs(np.sqrt(np.fmax(scaled, 0, out=scaled), out=scaled), alpha=255)
 
 
 def _sheets(
@@ -73,7 +74,7 @@ def _fitting(volumes: dict[str, Shown], grid: Grid, budget: int) -> dict[str, di
     """The volumes at the best quality and resolution that stay within `budget` bytes, going by a few slices."""
     every = max(grid.shape[0] // TRIAL_SLICES, 1) if grid.ndim == 3 else 1
     trial = np.concatenate([shown.codes(shown.values[every // 2 :: every]) for shown in volumes.values()])
-    trial = trial.reshape(-1, grid.shape[-1])[:, :LONGEST_SIDE]
+    trial = trial[:, :LONGEST_SIDE]
     parts = np.array_split(trial, -(-len(trial) // LONGEST_SIDE))
     for quality in QUALITIES:
         affordable = budget * trial.size / sum(len(jpeg(part, quality)) for part in parts) / len(volumes)
@@ -104,7 +105,7 @@ def _levels(values: Tensor, dark_vessels: bool = False) -> tuple[float, float]:
         return 0.0, float(sign)
     black, median, upper = np.percentile(sample, [1, 50, 84]).tolist()
     noise = median + 3 * (upper - median)
-    white = float(np.percentile(sample[sample > noise], 99) if (sample > noise).any() else sample.max())
+    white = float(np.percentile(sample[sample > noise], 99.9) if (sample > noise).any() else sample.max())
     if values.ndim == 3 and noise - black < 0.3 * (white - black):
         black = noise
     return sign * black, sign * white

@@ -73,7 +73,8 @@ def test_colours_differ_under_protanopia(run):
 
     script = """() => {
       const [first, second] = [[0, 255, 0, 255], [0, 0, 255, 255]].map(values => ({ height: 1, width: 4, values }));
-      return [...greenMagenta(first, second, 0).data];
+      const whole = { start: 0, span: 1 };
+      return [...greenMagenta(first, second, { down: whole, right: whole }, 0).data];
     }"""
     overlay = np.reshape(run(script), (4, 4))[:, :3]
     for colours in map(seen, (overlay, [[0, 0, 0], *run("[0, 0.5, 1].map(mapColour)")])):

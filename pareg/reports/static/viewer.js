@@ -81,7 +81,7 @@
   async function drawMap(fixed) {
     const map = data.maps[controls.map.value], code = value => 1 + 254 * (value - map.low) / (map.high - map.low);
     const worst = projectWorst(vesselVoxels, await volume(map.codes), code(map.neutral), viewAxis(), slicesOf(vesselVoxels));
-    paint(canvases.map, [greenMagenta(fixed, fixed, -2), coloured(worst)]);
+    paint(canvases.map, [greenMagenta(fixed, fixed, view(), -2), coloured(worst)]);
     const [ramp, ...labels] = section.querySelector(".colour-bar").children;
     ramp.style.background = `linear-gradient(to right, ${MAP_COLOURS.map(colour => `rgb(${colour})`)})`;
     const texts = [`${map.low ? "≤ " : ""}${short(map.low)}`, short((map.low + map.high) / 2), `≥ ${short(map.high)}`];
@@ -108,7 +108,7 @@
     if (stale) return;
     section.style.setProperty("--aspect", view().aspect);
     section.classList.toggle("zoomed", controls.zoom.value > 0);
-    paint(canvases.overlay, [greenMagenta(...scans, Number(controls.brightness.value))]);
+    paint(canvases.overlay, [greenMagenta(...scans, view(), Number(controls.brightness.value))]);
     if (data.maps.length) await drawMap(fixed);
     section.querySelectorAll("figure").forEach(labelAxes);
     describe();

@@ -3,7 +3,7 @@
 "use strict";
 
 const DISPLAY_GAMMA = 1.4; // Codes are square roots, so this shows the signal to the power of 0.7.
-const MOST_GAIN = 3; // Or a slab that holds only noise would look like tissue.
+const MOST_GAIN = 4; // Or a slab that holds only noise would look like tissue.
 const MAP_COLOURS = [[40, 96, 215], [170, 175, 180], [255, 225, 30]]; // Blue to yellow needs no red or green cones.
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -90,22 +90,27 @@ function projectWorst({ shape, indices }, map, neutral, axis, [first, end]) {
   return { height, width, values };
 }
 
-// From code to grey level. A projection's 5th percentile is black and its 99.7th white, so deep slabs are as bright as any.
-function greyLevels(values, brightness) {
+// From code to grey level. Of what is in view, the 5th percentile is black and the 99.7th white, so that a deep vessel
+// is as bright as any. The view is {down, right}, each with its `start` and `span` as shares of that side.
+function greyLevels({ height, width, values }, { down, right }, brightness) {
+  const [top, bottom] = slabSlices(height, down.start + down.span / 2, down.span);
+  const [left, end] = slabSlices(width, right.start + right.span / 2, right.span);
   const counts = new Uint32Array(256);
-  for (let at = 0; at < values.length; at++) counts[values[at]]++;
+  for (let row = top; row < bottom; row++) {
+    for (let column = left; column < end; column++) counts[values[row * width + column]]++;
+  }
   const percentile = share => {
     let below = 0;
-    return counts.findIndex(count => (below += count) >= share * values.length);
+    return counts.findIndex(count => (below += count) >= share * (bottom - top) * (end - left));
   };
   const black = percentile(0.05), span = Math.max(percentile(0.997) - black, 255 / MOST_GAIN);
   return Uint8ClampedArray.from(counts, (_, code) => 255 * 2 ** brightness * (Math.max(code - black, 0) / span) ** DISPLAY_GAMMA);
 }
 
 // The first projection in green and the second in magenta; the same one twice is grey.
-function greenMagenta(first, second, brightness) {
+function greenMagenta(first, second, view, brightness) {
   const picture = new ImageData(first.width, first.height), pixels = picture.data;
-  const [green, magenta] = [first, second].map(({ values }) => greyLevels(values, brightness));
+  const [green, magenta] = [first, second].map(projection => greyLevels(projection, view, brightness));
   for (let at = 0; at < first.values.length; at++) {
     pixels[4 * at] = pixels[4 * at + 2] = magenta[second.values[at]];
     pixels[4 * at + 1] = green[first.values[at]];
