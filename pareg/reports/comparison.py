@@ -23,7 +23,7 @@ class Recommendation(NamedTuple):
 
 def objections(row: Row) -> list[str]:
     """Why not to measure on a method's result, beyond its error."""
-    found = {"failed": ["failed"], "doubtful": ["is doubtful"]}.get(row["verdict"], [])
+    found = ["is doubtful"] if row["verdict"] == "doubtful" else []
     if changes_widths(row.get("width_change")):
         found.append(f"changes vessel widths by {abs(row['width_change']):.0%}")
     if row.get("folded") and found:
@@ -32,22 +32,22 @@ def objections(row: Row) -> list[str]:
 
 
 def recommend(methods: Sequence[Row], unit: str) -> Recommendation:
-    """The first of the ranked `methods` against which nothing speaks; else the first that did not fail."""
+    """Of the ranked `methods` that did not fail, the first that keeps vessel widths; else the first."""
     crashed = [row["method"] for row in methods if row.get("error")]
     crashes = [f"Did not finish: {', '.join(crashed)}."] if crashed else []
     usable = [row for row in methods if row["verdict"] != "failed"]
     if not usable:
         return Recommendation("failed", "No method worked", ["Each method's own report says what to try.", *crashes])
-    best = next((row for row in usable if not objections(row)), usable[0])
+    best = next((row for row in usable if not changes_widths(row.get("width_change"))), usable[0])
     name, key = best["method"], next((key for key in RANKINGS if best.get(key) is not None), None)
     sentences = ["No error is known, so the methods are not ranked. Give landmarks."]
     if key:
         sentences = [f"{RANKINGS[key]} That of {name} is {amount(key, best[key], unit)}."]
     sentences += [
-        f"{row['method']} ranks higher, but {' and '.join(objections(row))}."
-        for row in methods[: methods.index(best)]
-        if not row.get("error")
+        f"{row['method']} ranks higher, but {' and '.join(objections(row))}." for row in usable[: usable.index(best)]
     ]
+    if best.get("width_change") is None:
+        sentences.append(f"Whether {name} keeps vessel widths could not be measured.")
     if against := objections(best):
         return Recommendation("doubtful", f"{name} does best, but {' and '.join(against)}", sentences + crashes, name)
     return Recommendation("ok", f"Use {name}", sentences + crashes, name)

@@ -1,4 +1,4 @@
-"""The frames that a movie's report plays, as JPEG pictures on one scale of grey."""
+"""What a movie's player shows: frames as JPEG pictures on one scale of grey, and what is wrong with each."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,8 +6,11 @@ import cv2
 import numpy as np
 
 from pareg.core.runtime import in_threads
+from pareg.io.movie_result import MovieResult
+from pareg.reports.charts import runs
 from pareg.reports.pair_figures import STAGES
 from pareg.reports.pictures import address, fitted, jpeg
+from pareg.reports.summary import flagged_frames
 
 if TYPE_CHECKING:
     from pareg.evaluation.movie_review import MovieReview
@@ -35,7 +38,7 @@ def chosen_frames(count: int, flagged: dict[str, list[int]], room: int) -> np.nd
     return np.unique(np.concatenate([np.arange(0, count, stride), *marked]))
 
 
-def film(review: "MovieReview", numbers: np.ndarray) -> dict[str, Any]:
+def _pictures(review: "MovieReview", numbers: np.ndarray) -> dict[str, list[str]]:
     """By stage, the frames' data URLs. They keep their pixels unless the page would grow too large."""
     samples = [review.frame["before"](number).numpy() for number in _evenly(review.shown, 3).tolist()]
     low, high = np.percentile(np.nan_to_num(np.stack(samples).ravel()[::7]), [5, 99.7]).tolist()
@@ -61,3 +64,31 @@ def film(review: "MovieReview", numbers: np.ndarray) -> dict[str, Any]:
         while excess(made := pictures(some, scale)) > (1 if some is numbers else 0.9):
             scale *= 0.95 / np.sqrt(max(excess(made), 1))
     return {stage: list(map(address, some)) for stage, some in zip(STAGES, made, strict=True)}
+
+
+def _strips(marks: np.ndarray | None) -> list[list[float]]:
+    """Runs of marked lines as their distances from the frame's top, right, bottom and left, in percent."""
+    if marks is None:
+        return []
+    rows, columns = (
+        [(100 * first / len(lines), 100 - 100 * (last + 1) / len(lines)) for first, last in runs(lines)]
+        for lines in (marks.all(1), marks.all(0))
+    )
+    return [[top, 0, bottom, 0] for top, bottom in rows] + [[0, right, 0, left] for left, right in columns]
+
+
+def player_data(review: "MovieReview", result: MovieResult) -> dict[str, Any]:
+    flagged, damaged = flagged_frames(result), set(result.damaged_frames)
+    room = int(np.clip(READ_PIXELS // review.grid.size, FEWEST_FRAMES, MOST_FRAMES))
+    numbers = chosen_frames(result.frames, flagged, room)
+    kinds = {number: kind for kind, some in flagged.items() for number in some}
+    return {
+        "film": _pictures(review, numbers),
+        "numbers": numbers.tolist(),
+        "faults": [kinds.get(number) for number in numbers.tolist()],
+        "errors": [float(f"{error:.2g}") if np.isfinite(error) else None for error in review.figures.error[numbers]],
+        "damage": [_strips(review.marks(number)) if number in damaged else [] for number in numbers.tolist()],
+        "start": int(np.isin(numbers, list(kinds)).argmax()) if result.verdict == "failed" else 0,
+        "frames": result.frames,
+        "interval": review.interval_s,
+    }

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from pareg.core.fields import DenseField
-from pareg.core.motion import Motion
+from pareg.evaluation.movie_verdict import WEAK_ERROR
 from pareg.io.movie_result import MovieResult
 from pareg.reports.charts import Axis, Band, Chart, Series, bands, chart
 from pareg.reports.pair_figures import STAGES
@@ -15,6 +14,8 @@ from pareg.reports.pictures import Panel, as_bytes, displayed, green_magenta
 if TYPE_CHECKING:
     from pareg.evaluation.movie_review import MovieReview
 
+SHIFTS = ("down", "right", "line offset", "line jitter", "depth (samples)")
+"""The columns of `MovieReview.shifts`."""
 ZOOMED = (48, 96)
 """The part of a frame in which single scan lines are shown."""
 
@@ -23,23 +24,25 @@ def _panel(review: "MovieReview", title: str, picture: np.ndarray) -> Panel:
     return Panel(title, picture, review.grid.spacing * picture.shape[:2], review.grid.unit)
 
 
-def moment(number: int, interval_s: float | None) -> str:
+def _moment(number: int, interval_s: float | None) -> str:
     return f"{number} ({number * interval_s:.5g} s)" if interval_s else str(number)
 
 
 def overlays(review: "MovieReview") -> list[list[Panel]]:
     """The reference frame (green) and a later one (magenta), before and after."""
     numbers = review.first, int(review.scored[-1]) if len(review.scored) else review.first
-    which = " and ".join(moment(number, review.interval_s) for number in numbers)
+    which = " and ".join(_moment(number, review.interval_s) for number in numbers)
     pictures = {stage: green_magenta(review.frame[stage](number).numpy() for number in numbers) for stage in STAGES}
     return [[_panel(review, f"{stage.capitalize()}: frames {which}", pictures[stage]) for stage in STAGES]]
 
 
 def means(review: "MovieReview") -> list[Panel]:
+    """On one scale of grey."""
+    mean = {stage: review.thumbnails[stage].mean(0).numpy() for stage in STAGES}
     return [
         Panel(
             f"{stage.capitalize()}: the mean of {len(review.shown)} frames",
-            as_bytes(displayed(review.thumbnails[stage].mean(0).numpy())),
+            as_bytes(displayed(mean[stage], mean["before"])),
             review.grid.extent,
             review.grid.unit,
         )
@@ -73,29 +76,22 @@ def flag_bands(flagged: dict[str, list[int]], count: int, axis: Axis) -> list[Ba
     return [band for kind in reversed(flagged) for band in bands(kind, np.isin(np.arange(count), flagged[kind]), axis)]
 
 
-def _mean_shifts(motion: Motion) -> np.ndarray:
-    shifts, lines = np.zeros((len(motion), 3)), motion.lines
-    shifts[:, :2] = motion.frames.dense((8, 8)).mean((2, 3))
-    if lines.offsets is not None:
-        shifts[:, 2] = lines.offsets.dense((8, 8)).mean((1, 2, 3))
-    return shifts
-
-
 def traces(review: "MovieReview", flagged: dict[str, list[int]]) -> list[Chart]:
-    """Each frame's mean shift and line offset, and its match with the reference."""
-    count, dense = len(review.bad), isinstance(review.motion(0).frames, DenseField)
-    runs = [(n, n + 1) for n in review.shown.tolist()] if dense else [(n, n + 256) for n in range(0, count, 256)]
-    shifts = np.concatenate([_mean_shifts(review.motions(*run)) for run in runs])
-    numbers = review.shown if dense else np.arange(count)
-    shifts[review.bad[numbers]] = np.nan
-    x = frame_axis(review)
-    marked = flag_bands(flagged, count, x)
-    names = ["down", "right", *["line offset"] * (review.line_axis is not None)]
-    moved = [Series(name, numbers, values) for name, values in zip(names, shifts.T, strict=False)]
-    match = [Series("correlation", np.arange(count), review.quality)]
+    """Each frame's estimated error, its match with the reference, and its motion."""
+    numbers, x = np.arange(len(review.bad)), frame_axis(review)
+    marked = flag_bands(flagged, len(numbers), x)
+
+    def trace(title: str, unit: str, curves: dict[str, np.ndarray], *including: float) -> Chart:
+        series = [Series(name, numbers, np.where(np.isfinite(curve), curve, np.nan)) for name, curve in curves.items()]
+        return chart(title, x, unit, series, including=including, bands=marked)
+
+    shifts = dict(zip(SHIFTS, np.where(review.bad[:, None], np.nan, review.shifts).T, strict=True))
+    moved = {name: curve for name, curve in shifts.items() if name in SHIFTS[:2] or np.nan_to_num(curve).any()}
+    errors = [trace("Estimated error; lower is better", "error (px)", {"error": review.figures.error}, 0, WEAK_ERROR)]
     return [
-        chart("Motion that was removed", x, "mean shift (px)", moved, bands=marked),
-        chart("Match with the reference; higher is better", x, "correlation", match, including=[0, 1], bands=marked),
+        *(errors if np.isfinite(review.figures.error).any() else []),
+        trace("Match with the reference; higher is better", "correlation", {"match": review.quality}, 0, 1),
+        trace("Motion that was removed", "mean shift (px)", moved),
     ]
 
 

@@ -96,7 +96,7 @@ def pair_page(review: "PairReview", result: Result) -> tuple[str, bytes]:
         result,
         pair_figures.overlays(review),
         summary=summary.summarise(result, grid),
-        viewer=pair_viewer.viewer_data(review) | {"regions": []},
+        viewer=pair_viewer.viewer_data(review, getattr(result, "regions", [])),
         solid=grid.ndim == 3,
         charts=pair_figures.charts(review, result.losses),
     )
@@ -105,23 +105,12 @@ def pair_page(review: "PairReview", result: Result) -> tuple[str, bytes]:
 def movie_page(review: "MovieReview", result: MovieResult) -> tuple[str, bytes]:
     """The page, and overlay.png."""
     flagged, grid = summary.flagged_frames(result), review.grid
-    room = int(np.clip(film.READ_PIXELS // grid.size, film.FEWEST_FRAMES, film.MOST_FRAMES))
-    numbers = film.chosen_frames(result.frames, flagged, room)
-    kinds = {number: kind for kind, some in flagged.items() for number in some}
-    player = {
-        "film": film.film(review, numbers),
-        "numbers": numbers.tolist(),
-        "faults": [kinds.get(number) for number in numbers.tolist()],
-        "damage": [[] for _ in numbers],
-        "frames": result.frames,
-        "interval": review.interval_s,
-    }
     return _result_page(
         "movie.html",
         result,
         movie_figures.overlays(review),
         summary=summary.summarise(result, grid, review.interval_s),
-        player=player,
+        player=film.player_data(review, result),
         screens={stage: pictures.Panel(stage, np.empty(0), grid.extent, grid.unit) for stage in pair_figures.STAGES},
         flagged=flagged,
         timeline=movie_figures.flag_bands(flagged, result.frames, Axis("", -0.5, result.frames - 0.5, [])),

@@ -35,6 +35,7 @@ QUALITIES = (90, 75, 55)
 TRIAL_SLICES = 10
 MAP_CELLS = {2: 192, 3: 80}
 """Along the longest side."""
+MOST_REGIONS = 6
 ERROR_RANGE = 3.0
 """The error map's colours span at least this many voxels, so that a good result looks good throughout."""
 
@@ -174,16 +175,17 @@ def _axes(grid: Grid) -> list[dict[str, Any]]:
     return axes
 
 
-def place(grid: Grid, centre: np.ndarray, size: np.ndarray) -> dict[str, list[float]]:
-    """A box in (x, y[, z]), as shares of the viewer's three axes."""
-    sides = np.abs(np.linalg.inv(grid.linear)) @ size / grid.shape
+def _box(grid: Grid, region: Any) -> dict[str, Any]:
+    """A region as shares of the viewer's three axes."""
+    sides = np.abs(np.linalg.inv(grid.linear)) @ region.size / grid.shape
     return {
-        "centre": [0.5, *((grid.to_index(centre) + 0.5) / grid.shape).tolist()][-3:],
+        "name": f"({', '.join(map(number, region.centre))})",
+        "centre": [0.5, *((grid.to_index(np.array(region.centre)) + 0.5) / grid.shape).tolist()][-3:],
         "size": [1.0, *sides.tolist()][-3:],
     }
 
 
-def viewer_data(review: "PairReview") -> dict[str, Any]:
+def viewer_data(review: "PairReview", regions: list) -> dict[str, Any]:
     grid, work = review.fixed.image.grid, review.fixed.work.grid
     contents = {
         "signal": _fitting(_signal(review), grid, SIGNAL_BYTES),
@@ -202,4 +204,5 @@ def viewer_data(review: "PairReview") -> dict[str, Any]:
         },
         "mask": _exact(255 * review.fixed.vessel_mask.cpu().numpy().view(np.uint8)),
         "maps": _maps(review),
+        "regions": [_box(grid, region) for region in regions[:MOST_REGIONS]],
     }

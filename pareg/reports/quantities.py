@@ -43,10 +43,15 @@ SIMILARITY = {
 EVIDENCE = {
     "matched": Quantity("Vessels matched", SHARE, HIGHER),
     "unmatched_regions": Quantity("Vessels in regions where little matches", SHARE, LOWER),
+    "relative_error": Quantity("Estimated error against a vessel's width", "×", LOWER),
+    "wrong_regions": Quantity("Vessels in regions that are wrong", SHARE, LOWER),
     "overlap": Quantity("Vessels that both scans cover", SHARE, HIGHER),
     "vessel_points": Quantity("Points on vessels that were checked", "", HIGHER),
     "bad": Quantity("Frames that are blank or broken", SHARE, LOWER),
-    "weak": Quantity("Frames that match weakly", SHARE, LOWER),
+    "lost": Quantity("Frames that were not found in the reference", SHARE, LOWER),
+    "weak": Quantity("Frames with an estimated error above a pixel", SHARE, LOWER),
+    "error": Quantity("Estimated error, without blank and broken frames", LENGTH, LOWER),
+    "damaged": Quantity("Lines that are dark or torn", SHARE, LOWER),
     "quality": Quantity("Typical correlation with the reference", "", HIGHER),
 }
 COST = {

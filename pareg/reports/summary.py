@@ -1,5 +1,6 @@
 """A result in sentences: whether it worked, how far off it is, where not to trust it, and what to try."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ WIDTH_LIMIT = 0.05
 LANDMARK_VOXELS, ESTIMATE_FACTOR = 3.0, 2.5
 """Landmarks contradict the estimate if they are further off than clicking explains, and by more than its scatter."""
 LISTED_RUNS = 6
+NAMED_FRAMES = re.compile(r" \(frames [^)]*\)$")
+"""The end of a movie's reason. The page lists these frames once, with their times."""
 
 
 class Summary(NamedTuple):
@@ -72,14 +75,14 @@ def frame_list(numbers: Sequence[int], interval_s: float | None) -> str:
 def flagged_frames(result: MovieResult) -> dict[str, list[int]]:
     """The frames not to be trusted, from the worst kind to the mildest. Each is listed once."""
     bad = set(result.bad_frames)
-    weak = set(getattr(result, "doubtful_frames", ())) - bad
-    damaged = set(getattr(result, "damaged_frames", ())) - bad - weak
+    weak = set(result.weak_frames) - bad
+    damaged = set(result.damaged_frames) - bad - weak
     return {"bad": sorted(bad), "weak": sorted(weak), "damaged": sorted(damaged)}
 
 
 FRAME_FAULTS = {
-    "bad": "Blank or broken, and not corrected",
-    "weak": "Weakly matched, so possibly misplaced",
+    "bad": "Blank, broken or not found, and so not corrected",
+    "weak": "Weak, with an estimated error above one pixel",
     "damaged": "With dropped or torn lines",
 }
 
@@ -119,7 +122,9 @@ def _errors(result: Result, grid: Grid | None) -> list[str]:
     sentences, before, after = [], result.before.get("tre"), result.after.get("tre")
     if result.estimated_error is not None:
         size = _error(result.estimated_error, result, grid)
-        sentences.append(f"Estimated without landmarks, the error that is left is about {size}.")
+        where = " in the frames that were corrected" if isinstance(result, MovieResult) and result.bad_frames else ""
+        doubt = "; after a failure it may be far more" if result.verdict == "failed" else ""
+        sentences.append(f"Estimated without landmarks, the error that is left{where} is about {size}{doubt}.")
     if before is not None and after is not None:
         start, size = length(before, result.unit), _error(after, result, grid)
         sentences.append(f"Your landmarks were {start} off on average, and are now off by {size}.")
@@ -138,7 +143,7 @@ def changes_widths(change: float | None) -> bool:
 
 
 def _cautions(result: Result, grid: Grid | None, interval_s: float | None) -> list[str]:
-    cautions = list(map(sentence, result.reasons))
+    cautions = [sentence(NAMED_FRAMES.sub("", reason)) for reason in result.reasons]
     if _contradicted(result, grid):
         cautions.append(
             "The landmarks are further off than the verdict, which does not use them, suggests. Check both."

@@ -13,9 +13,10 @@ BUDGET = 100_000
 
 @pytest.fixture(scope="module")
 def report(movie, tmp_path_factory):
-    """Of 20 tall frames, among them the blank frames 7 and 8. The page has room for only some, and for few bytes."""
+    """Of 20 tall frames, among them the blank frames 7 and 8 and a dropout in 15. The page has room for only some, and for few bytes."""
     folder, frames = tmp_path_factory.mktemp("Jane Doe"), movie.frames.transpose(0, 2, 1).copy()
     frames[7:9] = 0
+    frames[15, 96:144] = 0
     np.save(folder / NAME, frames)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(film, "MOST_FRAMES", 8)
@@ -59,10 +60,28 @@ def test_the_player_shows_bad_frames_and_says_that_it_skips(opened, report):
         assert brightness(page) < 1
         for _ in range(2):
             slider.press("ArrowRight")
-        assert page.inner_text("[name=moment]") == "Frame 12, 6 s"
+        assert int(slider.input_value()) == [number for number in held(page)["numbers"] if number > 7][1]
+        slider.fill("15")
+        assert fault.count() == 2
+        strip, frame = (page.locator(part).bounding_box() for part in (".damage i", "#before"))
+        assert np.array([strip["y"] - frame["y"], strip["height"]]) * 384 / frame["height"] == pytest.approx(
+            [96, 48], abs=4
+        )
         page.get_by_role("button", name="Play").click()
-        page.wait_for_function("() => document.querySelector('[name=position]').value < 12")
+        page.wait_for_function("() => document.querySelector('[name=position]').value < 15")
         page.get_by_role("button", name="Pause").click()
+
+
+def test_a_failed_movie_opens_on_a_bad_frame(opened, check_layout, movie, tmp_path):
+    frames = movie.frames[:8].copy()
+    frames[3:] = 0
+    pareg.stabilize(frames, tmp_path)
+    with opened(tmp_path / "report.html") as page:
+        assert "The stabilization failed" in page.inner_text("header")
+        assert "in the frames that were corrected" in page.inner_text("header")
+        assert page.inner_text("[name=moment]") == "Frame 3"
+        assert page.locator(".fault.bad:visible").count() == 2
+        check_layout(page)
 
 
 def test_the_slider_agrees_with_the_picture_after_back(opened, stabilized, report):

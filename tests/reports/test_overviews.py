@@ -22,6 +22,7 @@ CRASHED = {"method": "unet", "verdict": "failed", "error": "/data/Jane Doe/<b>mo
         ([SPLINE, DIS, CRASHED], "ok", "Use spline knots=8 #2"),
         ([DIS, CRASHED], "doubtful", "dis does best, but changes vessel widths by 30%"),
         ([SPLINE | {"verdict": "failed"}, DIS | {"width_change": 0.0}], "ok", "Use dis"),
+        ([DIS, SPLINE | {"verdict": "doubtful"}], "doubtful", "spline knots=8 #2 does best, but is doubtful"),
         ([SPLINE | {"verdict": "failed"}, CRASHED], "failed", "No method worked"),
     ],
 )

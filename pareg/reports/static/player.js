@@ -4,7 +4,8 @@
 (() => {
   const VIDEO = { width: 1920, height: 1080, text: 44, gap: 16 }; // In pixels: the most room, a line of text, a margin.
   const section = document.getElementById("player"), controls = section.querySelector("form").elements;
-  const { film, numbers, faults, damage, frames, interval } = JSON.parse(document.getElementById("player-data").textContent);
+  const { film, numbers, faults, errors, damage, start, frames, interval } =
+    JSON.parse(document.getElementById("player-data").textContent);
   const figures = [...section.querySelectorAll(".screens figure")];
   let index = 0, timer = null;
 
@@ -17,6 +18,7 @@
     index = at;
     controls.position.value = numbers[at];
     controls.position.ariaValueText = controls.moment.value = moment(at);
+    controls.error.value = errors[at] === null ? "" : `estimated error ${errors[at]} px`;
     for (const stage in film) document.getElementById(stage).src = film[stage][at];
     for (const label of section.querySelectorAll(".fault")) label.hidden = !label.classList.contains(faults[at]);
     section.querySelector(".damage").replaceChildren(...damage[at].map(sides => {
@@ -95,5 +97,5 @@
   controls.position.oninput = follow;
   controls.save.onclick = save;
   addEventListener("pageshow", () => show(index));
-  show(0);
+  show(start);
 })();
