@@ -13,7 +13,7 @@ BUDGET = 100_000
 
 @pytest.fixture(scope="module")
 def report(movie, tmp_path_factory):
-    """Of 20 tall frames, among them the blank frames 7 and 8 and a dropout in 15. The page has room for only some, and for few bytes."""
+    """Of 20 tall frames: 7 and 8 are blank, 15 has a dropout. The page has room for few frames and few bytes."""
     folder, frames = tmp_path_factory.mktemp("Jane Doe"), movie.frames.transpose(0, 2, 1).copy()
     frames[7:9] = 0
     frames[15, 96:144] = 0
