@@ -9,7 +9,11 @@ def add_pair_options(parser: Parser) -> None:
     parser.add_argument(
         "--depth-map", metavar="FILE", help="depth below the skin in the fixed image; default: estimated"
     )
-    parser.add_argument("--dark-vessels", action="store_true", help="vessels are darker than their surroundings")
+    parser.add_argument(
+        "--dark-vessels",
+        action="store_true",
+        help="vessels are darker than their surroundings; default: found for each scan",
+    )
 
 
 def add_register(register: Parser) -> None:

@@ -8,21 +8,19 @@ import torch
 from torch import Tensor
 
 from pareg.core.deformation import Deformation
-from pareg.core.filters import gaussian
 from pareg.core.image import Image, Volume
 from pareg.core.resample import field_of_view, resample, resample_volume
 from pareg.core.sampling import to_tensor
-from pareg.core.similarity import correlation
 from pareg.core.vesselness import VESSEL_LEVEL
+from pareg.evaluation.error_map import ErrorMap
 from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
-from pareg.evaluation.verdict import PAIR_CHECKS, verdict
+from pareg.evaluation.verdict import PAIR_CHECKS, advice, verdict
+from pareg.io.pair_result import Region
+from pareg.pipelines.pairs.misfit import Misfit
 from pareg.pipelines.pairs.scan import Scan
 
-PROBES, PROBE_SIDE = 3000, {2: 11, 3: 7}
-MATCH = 0.7
-"""The correlation of vesselness from which a patch counts as matched."""
-REGION = 0.04
-"""The Gaussian over which matches are pooled into confidence, as a share of the image's longest side."""
+NAMED_REGIONS = 3
+"""So many are named among the reasons; the result lists all."""
 
 
 def _one_channel(image: Image, device: torch.device) -> Tensor:
@@ -76,54 +74,9 @@ class Overlay:
         return scores | (target_errors(self.distances(landmarks)) if landmarks else {})
 
 
-class Matches:
-    """Patches on the vessels of either scan, and whether the other scan shows the same there."""
-
-    def __init__(self, overlay: Overlay) -> None:
-        fixed, moving = overlay.fixed, overlay.moving
-        own = [_thinned(fixed.vessel_points), overlay.deformation.to_fixed(_thinned(moving.vessel_points))]
-        grid = fixed.work.grid
-        side = PROBE_SIDE[grid.ndim]
-        lattice = (np.indices((side,) * grid.ndim).reshape(grid.ndim, -1).T - side // 2) * fixed.step
-        blurred = [volume.blurred(0.8 * fixed.step) for volume in (fixed.vessels, overlay.vessels)]
-        self.points: list[np.ndarray] = []
-        self.matched: list[np.ndarray] = []
-        self.overlap = 0.0
-        for points in own:
-            seen = grid.contains(points) & (overlay.shared_work.at(points) > 0.99)
-            first, second = (volume.patches(points[seen], lattice) for volume in blurred)
-            self.points.append(points[seen])
-            self.matched.append((correlation(first, second) > MATCH).cpu().numpy())
-            self.overlap = max(self.overlap, float(seen.mean()) if len(seen) else 0.0)
-        self.confidence = self._pooled(overlay.shared_work)
-
-    def _pooled(self, shared: Volume) -> Volume:
-        """The local share of matched vessels: that of the scan which fares better, since the other may show more."""
-        grid = shared.grid.coarsened(REGION * shared.grid.extent.max() / 4)
-        shares = []
-        for points, matched in zip(self.points, self.matched, strict=True):
-            counts = np.zeros((2, *grid.shape), np.float32)
-            index = tuple(np.rint(grid.to_index(points)).astype(int).clip(0, np.array(grid.shape) - 1).T)
-            np.add.at(counts[0], index, matched)
-            np.add.at(counts[1], index, 1)
-            good, count = gaussian(torch.from_numpy(counts), REGION * grid.extent.max() / grid.spacing)
-            # Far from any vessel there is no evidence, and confidence fades to 0.
-            shares.append(good / (count + 0.003 * count.max() + 1e-12))
-        seen = shared.resized(grid.shape).values.cpu() > 0.5
-        return Volume(torch.maximum(*shares) * seen, grid)
-
-    def evidence(self) -> dict[str, float]:
-        points = np.concatenate(self.points)
-        return {
-            "vessel_points": min(len(points) for points in self.points),
-            "matched": max(float(matched.mean()) if len(matched) else 0.0 for matched in self.matched),
-            "unmatched_regions": float((self.confidence.at(points) < 0.3).mean()) if len(points) else 1.0,
-            "overlap": self.overlap,
-        }
-
-
-def _thinned(points: np.ndarray) -> np.ndarray:
-    return points[:: max(-(-len(points) // PROBES), 1)]
+def _described(region: Region, unit: str) -> str:
+    centre, size = (", ".join(f"{value:.3g}" for value in values) for values in (region.centre, region.size))
+    return f"the region at ({centre}), of size ({size}), is about {region.error:.2g} {unit} off"
 
 
 class PairReview:
@@ -140,24 +93,50 @@ class PairReview:
         self.fixed, self.moving, self.landmarks = fixed, moving, landmarks
         self.before = Overlay(fixed, moving, Deformation.identity(fixed.image.grid))
         self.after = Overlay(fixed, moving, deformation, registered)
-        self.matches = Matches(self.after)
+        self.misfit = Misfit(fixed, moving, deformation)
+        self.errors = ErrorMap(self.misfit, deformation, fixed.work.grid)
+
+    @property
+    def error(self) -> Volume:
+        """The estimated error by place, on a coarse grid over the fixed scan."""
+        return self.errors.volume
+
+    @cached_property
+    def confidence(self) -> Volume:
+        """The local share of matched vessels: that of the scan which fares better, since the other may show more."""
+        misfit, cells = self.misfit, self.errors.cells
+        of_fixed = np.arange(len(misfit.points)) < len(misfit.sides[0].points)
+        shares = [self.errors.pooled(misfit.matched, misfit.weights * side, 0) for side in (of_fixed, ~of_fixed)]
+        return Volume(torch.maximum(*shares) * (self.after.shared_work.resized(cells.shape).values.cpu() > 0.5), cells)
 
     def _determinants(self) -> np.ndarray:
         """On vessels and between pairs of them, which covers the tissue and not the water around it."""
-        points = self.matches.points[0]
+        points = self.misfit.sides[0].points
         points = points if len(points) else self.fixed.image.grid.centre[None]
         between = (points + np.roll(points, len(points) // 3, axis=0)) / 2
         return self.after.deformation.determinant(np.concatenate([points, between]))
 
     def metrics(self) -> dict[str, Any]:
-        spread = jacobian_spread(self._determinants())
-        evidence = self.matches.evidence() | {"folded": spread["folded"]}
+        spread, unit, regions = jacobian_spread(self._determinants()), self.fixed.image.grid.unit, self.errors.regions
+        evidence = {
+            "vessel_points": min(len(side.points) for side in self.misfit.sides),
+            "matched": self.misfit.share,
+            "relative_error": self.errors.mean / self.errors.tolerance,
+            "wrong_regions": sum(region.share for region in regions),
+            "overlap": max(side.overlap for side in self.misfit.sides),
+            "folded": spread["folded"],
+        }
         level, reasons = verdict(PAIR_CHECKS, evidence)
+        if level != "failed":
+            reasons += [_described(region, unit) for region in regions[:NAMED_REGIONS]]
         return {
             "verdict": level,
             "reasons": reasons,
+            "advice": advice(PAIR_CHECKS, evidence),
+            "estimated_error": self.errors.mean,
+            "regions": regions,
             "evidence": evidence,
-            "unit": self.fixed.image.grid.unit,
+            "unit": unit,
             "before": self.before.scores(self.landmarks),
             "after": self.after.scores(self.landmarks) | spread,
         }

@@ -12,14 +12,36 @@ class Check(NamedTuple):
     doubtful: float
     failed: float
     reason: str
+    advice: str = ""
+    """What to try if it is not kept."""
 
 
+_START = "give a start with --initial: three or more matching points, or a transform"
 PAIR_CHECKS = (
-    Check("vessel_points", 30, 8, "only {:.0f} points on vessels lie where both scans have data"),
-    Check("matched", 0.6, 0.35, "only {:.0%} of the vessels are matched"),
-    Check("unmatched_regions", 0.15, 0.6, "{:.0%} of the vessels lie in regions where little matches"),
-    Check("overlap", 0.25, 0.1, "only {:.0%} of the vessels lie where both scans have data"),
-    Check("folded", 0.0, 0.02, "the deformation folds {:.2%} of the tissue"),
+    Check(
+        "vessel_points",
+        30,
+        8,
+        "only {:.0f} points on vessels lie where both scans have data",
+        "check that both scans show vessels, and their --spacing and masks",
+    ),
+    Check(
+        "matched",
+        0.6,
+        0.35,
+        "only {:.0%} of the vessels are matched",
+        f"check that both scans show the same tissue with the right --spacing and --axes; then {_START}",
+    ),
+    Check("relative_error", 1.0, 3.0, "the estimated error is {:.1f} times a vessel's width", _START),
+    Check(
+        "wrong_regions",
+        0.0,
+        0.4,
+        "{:.1%} of the vessels lie in regions that are wrong",
+        "leave those regions out of measurements; or add points there to --initial, or mask what is no tissue",
+    ),
+    Check("overlap", 0.25, 0.1, "only {:.0%} of the vessels lie where both scans have data", _START),
+    Check("folded", 0.0, 0.02, "the deformation folds {:.2%} of the tissue", "raise the method's stiffness"),
 )
 MOVIE_CHECKS = (
     Check("bad", 0.1, 0.5, "{:.0%} of the frames are blank or do not match the reference"),
@@ -39,3 +61,8 @@ def verdict(checks: tuple[Check, ...], evidence: dict[str, float]) -> tuple[Leve
             reasons.append(check.reason.format(value))
             level = "doubtful" if sign * value >= sign * check.failed and level != "failed" else "failed"
     return level, reasons
+
+
+def advice(checks: tuple[Check, ...], evidence: dict[str, float]) -> list[str]:
+    """What to try, for the checks that are not kept."""
+    return list(dict.fromkeys(check.advice for check in checks if check.advice and verdict((check,), evidence)[1]))

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
+from pareg.io import itk_files
 from pareg.io.formats import reading
 from pareg.io.itk import field_to_deformation, to_itk
 
@@ -18,16 +19,14 @@ TRANSFORM, INVERSE, GRIDS = "transform.h5", "inverse.h5", "grids.json"
 
 def write_transform(path: Path, deformation: Deformation) -> None:
     field = to_itk(np.ascontiguousarray(deformation.displacement, float), deformation.grid)
-    try:
-        sitk.WriteTransform(sitk.DisplacementFieldTransform(field), str(path))
-    except RuntimeError as error:
-        raise OSError(f"could not write {path.name}") from error
+    with itk_files.writable(path, 8 * deformation.displacement.size) as name:
+        sitk.WriteTransform(sitk.DisplacementFieldTransform(field), name)
 
 
 def read_transform(path: Path, unit: str) -> Deformation:
-    with reading(path, "transform"):
+    with reading(path, "transform"), itk_files.readable(path) as name:
         path.stat()
-        transform = sitk.DisplacementFieldTransform(sitk.ReadTransform(str(path)))
+        transform = sitk.DisplacementFieldTransform(sitk.ReadTransform(name))
         return field_to_deformation(transform.GetDisplacementField(), unit)
 
 

@@ -1,11 +1,10 @@
 """Everything that is read for one registration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pareg.core.image import Image
-from pareg.core.sampling import is_label_map
 from pareg.io.formats import ImageLike
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout, read_image
@@ -18,6 +17,7 @@ class PairCase:
     """By role: `fixed` and `moving`, and where given `fixed_mask`, `moving_mask` and `depth_map`."""
     landmarks: tuple[np.ndarray, np.ndarray] | None
     inputs: list[Input]
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def read(
@@ -36,7 +36,11 @@ class PairCase:
         for role, data in (given | {"depth_map": depth_map}).items():
             if data is not None:
                 images[role] = read_image(data, layout)
-                inputs.append(Input.of(role, data, layout, "labels" if is_label_map(images[role].values) else "image"))
-        points = None if landmarks is None else read_landmarks(landmarks, images["fixed"].grid, images["moving"].grid)
+                inputs.append(Input.of(role, data, layout, images[role].kind))
+        notes, grids = (
+            [note for image in images.values() for note in image.notes],
+            (images["fixed"].grid, images["moving"].grid),
+        )
+        points = None if landmarks is None else read_landmarks(landmarks, *grids, notes=notes)
         inputs += [Input.of("landmarks", file, kind="points") for file in landmark_files(landmarks)]
-        return cls(images, points, inputs)
+        return cls(images, points, inputs, notes)

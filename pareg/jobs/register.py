@@ -12,7 +12,7 @@ from pareg.core.resample import resample
 from pareg.core.runtime import choose_device, library_call
 from pareg.core.sampling import Interpolation
 from pareg.evaluation.pair_review import PairReview
-from pareg.io.formats import ImageLike, check_writable, path_of
+from pareg.io.formats import ImageLike, check_writable, format_for, path_of
 from pareg.io.layout import Layout
 from pareg.io.pair_result import PairResult
 from pareg.io.points import LandmarksLike, landmark_files
@@ -25,7 +25,7 @@ from pareg.pipelines.pairs.base import PairMethod, PairRecipe
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.pipelines.registry import DEFAULTS, make_method
 
-CONFIDENCE, OVERLAP = "confidence.nii.gz", "overlap.nii.gz"
+MAPS = ("error", "confidence", "overlap")
 CURVE_POINTS = 500
 """A longer loss curve is thinned."""
 
@@ -33,14 +33,14 @@ CURVE_POINTS = 500
 def _registered(format: str, image: Image) -> Output:
     axes = "C" * (image.values.ndim > image.grid.ndim) + "ZYX"[-image.grid.ndim :]
     stated = Layout(axes if format in ("npy", "mat", "h5") else None)
-    return Output(role="registered", name=f"registered.{format}", layout=stated)
+    return Output(role="registered", name=f"registered.{format_for(format, image.grid)}", layout=stated)
 
 
 def register_case(
     case: PairCase,
     method: str | PairMethod | PairRecipe = DEFAULTS["pairs"],
     *,
-    dark_vessels: bool = False,
+    dark_vessels: bool | None = None,
     interpolation: Interpolation = "linear",
     format: str = "nii",
     device: str | torch.device = "auto",
@@ -57,30 +57,30 @@ def register_case(
     )
     with library_call(threads):
         recipe: PairRecipe = make_method("pairs", method, settings).recipe(fixed.grid.shape, seed)
-        scans, losses = prepare_pair(**case.images, device=chosen, dark_vessels=dark_vessels), list[float]()
         recipe.load(chosen)
         with timed(seconds, "estimate"):
+            scans, losses = prepare_pair(**case.images, device=chosen, dark_vessels=dark_vessels), list[float]()
             deformation = recipe.run(*scans, seed, losses)
         with timed(seconds, "resample"):
             registered = resample(moving, deformation, fixed.grid, interpolation, chosen)
         with timed(seconds, "metrics"):
             review = PairReview(*scans, deformation, registered, case.landmarks)
             judgement = review.metrics()
+            maps = [Image(volume.values.numpy(), volume.grid) for volume in (review.error, review.confidence)]
         run = {"dark_vessels": dark_vessels, "interpolation": interpolation, "device": str(chosen), "seed": seed}
         run["threads"] = torch.get_num_threads()
-    confidence = Image(review.matches.confidence.values.numpy(), review.matches.confidence.grid)
-    overlap = Image(review.after.shared.cpu().numpy().view(np.uint8), fixed.grid)
-    images = [
-        (_registered(format, registered), registered),
-        (Output(role="confidence", name=CONFIDENCE), confidence),
-        (Output(role="overlap", name=OVERLAP), overlap),
-    ]
+    maps.append(Image(review.after.shared.cpu().numpy().view(np.uint8), fixed.grid))
+    images = [(_registered(format, registered), registered)]
+    for role, image in zip(MAPS, maps, strict=True):
+        images.append((Output(role=role, name=f"{role}.{format_for('nii.gz', image.grid)}"), image))
     result = PairResult(
         **judgement,
         seconds=seconds | {"total": sum(seconds.values())},
         settings={"method": recipe.name, **recipe.settings, **run},
         recipe=recipe.described(),
         inputs=case.inputs,
+        notes=case.notes,
+        found_dark_vessels=(scans[0].dark_vessels, scans[1].dark_vessels),
         outputs=[output for output, _ in images],
         losses=losses[:: len(losses) // CURVE_POINTS + 1],
     )
@@ -99,7 +99,7 @@ def register(
     fixed_mask: ImageLike | None = None,
     moving_mask: ImageLike | None = None,
     depth_map: ImageLike | None = None,
-    dark_vessels: bool = False,
+    dark_vessels: bool | None = None,
     interpolation: Interpolation = "linear",
     format: str = "nii",
     report: bool = True,
@@ -120,7 +120,7 @@ def register(
     check_writable(Path(f"registered.{format}"))
     maps = {"fixed_mask": fixed_mask, "moving_mask": moving_mask, "depth_map": depth_map}
     files = [*map(path_of, (fixed, moving, *maps.values())), *landmark_files(landmarks)]
-    names = [f"registered.{format}", TRANSFORM, INVERSE, GRIDS, CONFIDENCE, OVERLAP]
+    names = [f"registered.{format}", TRANSFORM, INVERSE, GRIDS, *(f"{role}.nii.gz" for role in MAPS)]
     with library_call(threads), delivery(out, names, files, report=report, track=track, overwrite=overwrite) as to:
         case = PairCase.read(fixed, moving, landmarks=landmarks, layout=layout, **maps)
         to.outcome = registration = register_case(

@@ -63,6 +63,16 @@ class Registration(Alignment, Outcome):
         return self.image(self.result.outputs_as("registered")[0])
 
     @property
+    def error(self) -> Image | None:
+        """The estimated error by place, on a coarse grid in the fixed image's space. Format version 1 has none."""
+        return next(map(self.image, self.result.outputs_as("error")), None)
+
+    @property
+    def dark_vessels(self) -> tuple[bool, bool]:
+        """Whether the fixed and the moving scan have dark vessels, as `prepare_pair` takes it."""
+        return self.result.found_dark_vessels or (self.result.settings["dark_vessels"],) * 2
+
+    @property
     def confidence(self) -> Image:
         """The local share of matched vessels, on a coarse grid in the fixed image's space."""
         return self.image(self.result.outputs_as("confidence")[0])

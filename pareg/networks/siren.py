@@ -68,6 +68,17 @@ class Siren(nn.Module):
         """What the output layer combines: 1, the coordinates if `spectral`, then the last sines."""
         return torch.cat([self._polynomial(coordinates), self._sines(coordinates)], -1)
 
+    @torch.no_grad()
+    def basis_and_slopes(self, coordinates: Tensor) -> tuple[Tensor, Tensor]:
+        """At (n, d) points: the (n, m) `basis`, and its (n, d, m) derivatives by the coordinates."""
+        values, slopes = coordinates, torch.eye(self.spatial_dims).to(coordinates)
+        plain = self._polynomial(coordinates)
+        plain_slopes = nn.functional.pad(slopes, (1, 0))[:, : plain.shape[1]].expand(len(plain), -1, -1)
+        for layer in cast(list[nn.Linear], self.hidden):
+            phases = nn.functional.linear(values, self.omega * layer.weight, self.omega * layer.bias)
+            values, slopes = phases.sin(), phases.cos()[:, None] * (slopes @ (self.omega * layer.weight.T))
+        return torch.cat([plain, values], -1), torch.cat([plain_slopes, slopes], -1)
+
     def forward(self, coordinates: Tensor) -> Tensor:
         polynomial = self._polynomial(coordinates)
         plain, waves = self.output.weight.tensor_split([polynomial.shape[-1]], dim=1)

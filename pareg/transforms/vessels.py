@@ -10,18 +10,21 @@ from monai.data import MetaTensor
 from monai.transforms import Transform
 from torch import Tensor
 
-from pareg.core.vesselness import depth_adaptive_mask, frangi, modulate
+from pareg.core.vesselness import SIGMAS, depth_adaptive_mask, frangi, modulate
 from pareg.transforms.base import ChannelTransform, DictionaryTransform, as_meta, like
 
 
 class FrangiVesselness(ChannelTransform):
-    """Vesselness in [0, 1]. `sigmas` are in the unit of the affine; without a `gamma`, the noise sets it."""
+    """Vesselness in [0, 1]. `sigmas` are in the unit of the affine; without a `gamma`, the noise sets it.
 
-    def __init__(self, sigmas: Sequence[float] = (1.0, 2.0), gamma: float | None = None) -> None:
+    With `sigmas=None` they are those of `register`, which has a third for pictures.
+    """
+
+    def __init__(self, sigmas: Sequence[float] | None = (1.0, 2.0), gamma: float | None = None) -> None:
         self.sigmas, self.gamma = sigmas, gamma
 
     def filter(self, values: Tensor, spacing: np.ndarray) -> Tensor:
-        return frangi(values.nan_to_num(0, 0, 0), spacing, self.sigmas, self.gamma)
+        return frangi(values.nan_to_num(0, 0, 0), spacing, self.sigmas or SIGMAS[values.ndim], self.gamma)
 
 
 class ModulateIntensity(ChannelTransform):

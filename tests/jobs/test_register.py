@@ -114,7 +114,7 @@ def test_a_mask_keeps_a_static_artefact_out(pair):
     landmarks = [points[clear] for points in pair.landmarks]
     masked = pareg.register(*images, fixed_mask=mask, moving_mask=mask, landmarks=landmarks)
     assert masked.metrics["after"]["tre"] < 1
-    assert pair.tre(masked.deformation) < pair.tre(pareg.register(*images).deformation) / 1.5
+    assert pareg.register(*images, landmarks=landmarks).metrics["verdict"] != "ok"
     assert not masked.overlap.values[..., :58].any()
 
 

@@ -22,6 +22,9 @@ LIT_DEPTH = 68.0
 SIGMAS, BRIGHTNESS, LENGTHS = (0.75, 0.5, 0.35), (0.6, 0.4, 0.25), (130.0, 36.0, 15.0)
 """By generation."""
 STEP = 0.15
+SLIDING_DEPTH = 14.0
+RING_PERIOD, RING_REACH, RING_Z = 2.6, 16.0, 16.0
+"""In mm: a few resolution cells apart, and near the axis just behind the nipple, as in De Santi 2024's figures."""
 ABSORPTION = {720: (0.7, 1.0, 0.07), 870: (1.1, 0.8, 0.035)}
 """Of arteries, veins and skin, by wavelength in nm."""
 
@@ -46,6 +49,16 @@ class Visit:
     """Factors on the width of vessels, by their place in `Breast.vessels`; 0 removes one."""
     lesion_mm: float = 0.0
     """The diameter of a bright ball at `Breast.lesion`."""
+    tumour_mm: tuple[float, float] | None = None
+    """The radius of a tumour there at the first scan and at this one. Its vessels and the tissue around it follow."""
+    slide_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """How far the tissue deeper than `SLIDING_DEPTH` has slid under the rest."""
+    trees_mm: dict[int, tuple[float, float, float]] = field(default_factory=dict)
+    """Shifts of whole trees on their own, by their number. `Breast.landmarks` follows them; `moved` cannot."""
+    speckle: float = 0.3
+    """The skin's grain, as a share of its brightness. It is new at every scan."""
+    rings: float = 0.015
+    """The height of the ripples around the scanner's axis, which stay with the scanner."""
 
     @classmethod
     def repositioned(cls, seed: int, *, badly: bool = False, **changes: object) -> "Visit":
@@ -62,10 +75,17 @@ def _at_depth(points: np.ndarray, depth: np.ndarray) -> np.ndarray:
     return CENTRE + (points - CENTRE) * ((CUP_RADIUS - depth) / (CUP_RADIUS - _depth(points)))[:, None]
 
 
+def _around_tumour(points: np.ndarray, centre: np.ndarray, before: float, after: float) -> np.ndarray:
+    """The tumour changes its radius evenly, and the tissue around it keeps its volume."""
+    distance = np.linalg.norm(points - centre, axis=1, keepdims=True).clip(before)
+    return centre + (points - centre) * np.cbrt(1 + (after**3 - before**3) / distance**3)
+
+
 class Breast:
     """Vessel trees under a skin shell. Each scan is drawn from the centrelines, so none interpolates another.
 
     `scale` multiplies every length: 0.05 gives a mesoscopy volume. `extent` is the share of the box that is scanned.
+    `tumour_trees` small trees cross the place of the `lesion`.
     """
 
     def __init__(
@@ -76,6 +96,7 @@ class Breast:
         trees: int = 10,
         scale: float = 1.0,
         extent: float = 1.0,
+        tumour_trees: int = 0,
     ) -> None:
         rng, self.scale = np.random.default_rng([seed, 1]), scale
         sizes = np.rint(BOX * [extent, extent, 1] * scale / voxel_mm).astype(int)
@@ -90,6 +111,15 @@ class Breast:
             for vessel in grow_tree(rng, 70 * around, heading, LENGTHS, STEP, tree):
                 self.vessels.append(Vessel(self._wrap(vessel.points, level), vessel.generation, tree))
         self.lesion = scale * (APEX + np.array([14.0, -10.0, 20.0]))
+        for tree in range(trees, trees + tumour_trees):
+            heading = rng.normal(size=3)
+            root = self.lesion / scale + rng.normal(0, 4, 3) - 13 * heading / np.linalg.norm(heading)
+            grown = grow_tree(rng, root, heading, (0, 26, 10), STEP, tree, generation=1)
+            self.vessels += [vessel for vessel in grown if _depth(vessel.points).min() > 1]
+
+    def depth(self, points: np.ndarray) -> np.ndarray:
+        """How far (n, 3) points of the first scan lie below the skin."""
+        return self.scale * _depth(np.asarray(points, float) / self.scale)
 
     @staticmethod
     def _wrap(flat: np.ndarray, level: float) -> np.ndarray:
@@ -107,6 +137,9 @@ class Breast:
         broad, narrow = (bumps(rng, np.zeros(3), BOX, width, 3) for width in (34.0, 17.0))
 
         def move(points: np.ndarray) -> np.ndarray:
+            if visit.tumour_mm:
+                points = _around_tumour(points, self.lesion / self.scale, *np.divide(visit.tumour_mm, self.scale))
+            points = points + visit.slide_mm * (1 + np.tanh(_depth(points) - SLIDING_DEPTH))[:, None] / 2
             free = points + visit.squeeze_mm * (broad(points) + 0.25 * narrow(points))
             held = np.exp(-_depth(points).clip(0) / 25)
             slid = _at_depth(free, held * _depth(points) + (1 - held) * _depth(free))
@@ -120,8 +153,10 @@ class Breast:
 
     def landmarks(self, visit: Visit) -> tuple[np.ndarray, np.ndarray]:
         """The forks that both the first scan and this visit's show: (fixed, moving)."""
-        fixed = self.scale * np.array([vessel.points[0] for vessel in self.vessels if vessel.generation])
-        moving = self.moved(fixed, visit)
+        branches = [vessel for vessel in self.vessels if vessel.generation]
+        fixed = self.scale * np.array([vessel.points[0] for vessel in branches])
+        apart = self.scale * np.array([visit.trees_mm.get(vessel.tree, (0, 0, 0)) for vessel in branches])
+        moving = self.moved(fixed + apart, visit)
         lit = np.maximum(fixed[:, 2], moving[:, 2]) < self.scale * (LIT_DEPTH - 6)
         seen = lit & self.grid.contains(fixed) & self.grid.contains(moving)
         return fixed[seen], moving[seen]
@@ -135,7 +170,7 @@ class Breast:
         for number, vessel in enumerate(self.vessels):
             width, shown, gain = visit.widths.get(number, 1.0), rng.random(), rng.lognormal(0, 0.15)
             if width and (not vessel.generation or shown >= visit.missed):
-                points = move(vessel.points)
+                points = move(vessel.points + visit.trees_mm.get(vessel.tree, (0, 0, 0)))
                 steps = np.gradient(points, axis=0)
                 lengths = np.linalg.norm(steps, axis=1)
                 # Detectors below the breast hear little of a vessel that runs toward them.
@@ -152,6 +187,14 @@ class Breast:
 
         shell = distance_from(APEX + visit.cup * (CENTRE - APEX) + visit.shift_mm).sub_(visit.cup * CUP_RADIUS)
         values = shell.div_(max(0.5, 0.6 * grid.spacing.max())).square_().clamp_max_(40).mul_(-0.5).exp_().mul_(skin)
+        grain = grid.coarsened(1.6)
+        grains = torch.from_numpy(np.random.default_rng([visit.seed, 4]).standard_normal(grain.shape, np.float32))
+        values *= Volume(grains.mul_(visit.speckle).exp_(), grain).resized(grid.shape).values
+        off_axis = np.hypot(y[:, None] - APEX[1], x - APEX[0])
+        ripples = visit.rings * np.cos(2 * np.pi * off_axis / RING_PERIOD) * np.exp(-off_axis / RING_REACH)
+        values.addcmul_(
+            *(torch.from_numpy(part).float() for part in (np.exp(-(((z - RING_Z) / 7) ** 2))[:, None, None], ripples))
+        )
         for sigma, parts in groups.items():
             points, brightness = (np.concatenate(part) for part in zip(*parts, strict=True))
             values += torch.from_numpy(draw(grid, points, brightness, sigma, STEP))

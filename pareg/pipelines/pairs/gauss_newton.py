@@ -23,7 +23,8 @@ from torch import Tensor
 from pareg.core.errors import InputError
 from pareg.core.similarity import centred
 from pareg.networks.siren import Siren
-from pareg.pipelines.pairs.patch_fit import DIFFERENCE, PatchFit
+from pareg.pipelines.pairs.patch_fit import PatchFit
+from pareg.pipelines.pairs.patches import shapes_and_slopes
 
 WATCHED_POINTS = 2048
 """Where the Jacobian is watched: several to each of the shortest waves that the default network has."""
@@ -43,8 +44,6 @@ LARGEST_STRETCH = 3.0
 """A bound on the inverse Jacobian, so that a patch which is nearly folded cannot rule the step."""
 RIDGE = 1e-5
 """Of the normal matrix's mean diagonal. It outweighs the rounding of float32 products, so the matrix stays positive."""
-CACHED_PATCHES = 256
-"""So many patches' activations stay in a CPU's cache."""
 
 
 class GaussNewton:
@@ -67,39 +66,19 @@ class GaussNewton:
         self.output, self.count = fit.network.output.weight, 0
         self.centres = fit.centres[: level.patches]
         self.offsets = fit.lattice(level.side)
-        self.basis = fit.network.basis(self.centres)
-
-        wide, self.fixed_share = fit.look(0, self.centres, fit.lattice(level.side + 2))
-        wide = wide.view(-1, *[level.side + 2] * ndim)
-        inner = (slice(None), *[slice(1, -1)] * ndim)
-        self.target = wide[inner].flatten(1)
-        slopes = torch.stack(
-            [
-                wide[(*inner[:axis], slice(2, None), *inner[axis + 1 :])]
-                - wide[(*inner[:axis], slice(None, -2), *inner[axis + 1 :])]
-                for axis in range(1, ndim + 1)
-            ],
-            1,
-        ).flatten(2)
-        # NCC ignores offset and gain, so only the part of the slopes that they cannot imitate tells of a shift.
-        shape, length = centred(self.target)
-        self.shape = shape / length
-        slopes = centred(slopes)[0] / (2 * level.pitch * fit.pitch_unit * length[..., None])
-        # A sloping background, such as the skin's glow beside a vessel, differs between scans and must not either.
-        ramps = torch.nn.functional.normalize(self.offsets)
-        level_shape = torch.nn.functional.normalize(self.shape - self.shape @ ramps.T @ ramps)
-        slopes = slopes - slopes @ ramps.T @ ramps
-        self.slopes = slopes - (slopes @ level_shape[..., None]) * level_shape[:, None]
+        self.sizes = fit.enlargements(level.patches)
+        self.basis, self.basis_slopes = fit.network.basis_and_slopes(self.centres)
+        wide, self.fixed_share = fit.look(0, self.centres, self.sizes * fit.lattice(level.side + 2))
+        self.target, self.shape, slopes = shapes_and_slopes(wide, level.side, ndim)
+        self.slopes = slopes.div_(level.pitch * fit.pitch_unit * self.sizes)
         self.sharpness = self.slopes @ self.slopes.mT
 
     def _survey(self, fit: PatchFit, network: Siren) -> None:
         """The basis functions' gradients all over the image, and from these each function's stiffness."""
         spread = 2 * torch.quasirandom.SobolEngine(fit.ndim).draw(WATCHED_POINTS).to(fit.device) - 1
-        probed = network.basis(spread[:, None] * fit.half_sides + fit.probes)
-        self.gradients = (probed[:, 1:] - probed[:, :1]).div_(DIFFERENCE)
+        basis, self.gradients = network.basis_and_slopes(spread * fit.half_sides)
         self.braces = torch.zeros(WATCHED_POINTS, device=fit.device)
-        some = slice(WATCHED_POINTS // 4)
-        squared_wavenumber = self.gradients[some].square().sum((0, 1)) / probed[some, 0].square().sum(0)
+        squared_wavenumber = self.gradients.square().sum((0, 1)) / basis.square().sum(0)
         self.stiffness = (1 + squared_wavenumber / self.wavenumber**2) ** self.order
         # Scaled so that the field's overall freedom does not depend on the number of sines.
         self.stiffness *= self.stiffness[1 + fit.ndim :].reciprocal().sum()
@@ -134,15 +113,16 @@ class GaussNewton:
 
     @torch.no_grad()
     def update(self, fit: PatchFit) -> Tensor:
-        size = len(self.centres) if self.centres.is_cuda else CACHED_PATCHES
-        pieces = [fit.move(part) for part in self.centres.split(size)]
-        moved, jacobian = (torch.cat(parts) for parts in zip(*pieces, strict=True))
-        warped, moving_share = fit.look(1, moved, jacobian @ self.offsets)
+        moved = torch.addmm(self.centres, self.basis, self.output.T)
+        jacobian = (self.basis_slopes @ self.output.T).mT + torch.eye(fit.ndim, device=fit.device)
+        warped, moving_share = fit.look(1, moved, (jacobian * self.sizes) @ self.offsets)
         with torch.enable_grad():
             loss = fit.loss(warped.requires_grad_(), self.target)
             (patch_gradient,) = torch.autograd.grad(loss, warped)
         shape, length = centred(warped)
         seen = (moving_share > MOVING_INSIDE) & (self.fixed_share > FIXED_INSIDE)
+        if fit.moving.allowed is not None:
+            seen &= fit.moving_allows(moved)
         patch_gradient *= length * seen[:, None]
 
         inverse = torch.linalg.inv_ex(jacobian).inverse.nan_to_num(0, 0, 0).clamp(-LARGEST_STRETCH, LARGEST_STRETCH)

@@ -30,6 +30,8 @@ class NetworkRecipe(PairRecipe):
     """Where in the fixed scan patches may lie."""
     trainer: Callable[[PatchFit], list[float]] = PatchFit.run
     """Takes the fit through its steps, and returns their losses."""
+    refinement: Callable[[Scan, Scan, Deformation, int], Deformation] | None = None
+    """From both scans, the network's map and a seed to a better map."""
     stretched: bool = False
     """Whether every axis is normalised to [-1, 1], and not only the longest."""
     nodes: int = NODES
@@ -45,4 +47,5 @@ class NetworkRecipe(PairRecipe):
     def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
         fit = self.fit(fixed, moving, seed)
         losses.extend(self.trainer(fit))
-        return fit.deformation()
+        smooth = fit.deformation()
+        return smooth if self.refinement is None else self.refinement(fixed, moving, smooth, seed)

@@ -14,10 +14,14 @@ from pareg.core.grid import homogeneous, transform_points
 from pareg.core.image import Volume
 from pareg.core.runtime import progress
 from pareg.core.sampling import identity_index, inside, sample, to_tensor
+from pareg.pipelines.pairs.points import enlargements
 from pareg.pipelines.pairs.scan import Scan
 
 DIFFERENCE = 2e-3
 """The step of the finite differences that give any network's Jacobian, in normalised coordinates."""
+
+SPARSE = 4
+"""So few of a patch's samples tell how much of it lies inside a scan. It shares no factor with a patch's side."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,19 @@ class PatchFit:
         steps = identity_index((side,) * self.ndim, self.device).flatten(1) - (side - 1) / 2
         return steps * self.level.pitch * self.pitch_unit
 
+    def enlargements(self, count: int) -> Tensor:
+        """(count, 1, 1): the factors by which the level's first patches grow, to hold both walls of their vessel."""
+        points = transform_points(self.to_physical, self.centres[:count].cpu().numpy())
+        half_side = (
+            self.level.pitch * self.pitch_unit * (self.level.side - 1) / 2 * np.linalg.norm(self.to_physical[:-1, 0])
+        )
+        return self._tensor(enlargements(self.fixed.vessel_at(points)[1], half_side))[:, None, None]
+
+    def moving_allows(self, centres: Tensor) -> Tensor:
+        """Which (n, d) normalised points, already displaced, lie in the moving scan's field of view and mask."""
+        points = transform_points(self.pose @ self.to_physical, centres.cpu().numpy())
+        return to_tensor(self.moving.allows(points), self.device)
+
     def move(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """(..., d) normalised points after the network's displacement, and the (..., d, d) Jacobians there."""
         shifts = self.network(points[..., None, :] + self.probes)
@@ -120,7 +137,9 @@ class PatchFit:
         matrix, values = self.to_index[scan], self.volumes[scan].values
         index = matrix[:, :-1] @ offsets + torch.addmm(matrix[:, -1], centres, matrix[:, :-1].T)[..., None]
         index = index.transpose(0, 1)[None]
-        return sample(values[None, None], index)[0, 0], inside(index.detach(), values.shape)[0, 0].mean(-1)
+        return sample(values[None, None], index)[0, 0], inside(index.detach()[..., ::SPARSE], values.shape)[0, 0].mean(
+            -1
+        )
 
     def step(self) -> Tensor:
         """One update, at whichever level is due. Returns the loss."""

@@ -1,11 +1,12 @@
 """The cleaned copies of an image on which methods estimate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from pareg.core.deformation import Deformation
@@ -14,23 +15,39 @@ from pareg.core.filters import scattered
 from pareg.core.image import Image, Volume
 from pareg.core.resample import resample_volume
 from pareg.core.sampling import to_tensor
-from pareg.core.vesselness import VESSEL_LEVEL, frangi, modulate
+from pareg.core.vesselness import SIGMAS, VESSEL_LEVEL, frangi, modulate, polarity
+from pareg.pipelines.pairs.patches import Probes
+from pareg.pipelines.pairs.points import PATCH_PER_RADIUS, centred_on_vessels, rank_in_box, strongest_in_cells
+from pareg.pipelines.pairs.pose import PoseScorer, similarities
+from pareg.pipelines.pairs.view import continued, find_view
 
 WORK_VOXELS = {2: 1_000_000, 3: 5_300_000}
-POINT_CELL = 3
+POINT_CELL, FEW_POINTS = 3, 3000
+"""Vessel points lie this many working voxels apart, or one less where that gives no more than these."""
+STRUCTURE_CELL, MOST_STRUCTURE = 4, 24_000
+CLEARANCE = 1.5
+"""In working voxels: a patch this far from a wall has it on its outermost samples only."""
+MOST_PROBES, PROBE_PITCH = 8000, 1.5
+SMOOTHING = 0.7
+"""The sigma, in working voxels, that best shows the thinnest vessels against white noise."""
 MIN_SIDE = 8
+POLARITY_SIGMA = 1.5
+SURE_POLARITY = 0.15
+"""Below this skew, the other scan has a say in which way round this one's vessels are."""
+MAX_ROTATION, MAX_SCALE = 36.0, {2: 1.2, 3: 1.0}
+"""What repositioning does: the pose search's usual range. Pictures also differ in magnification."""
 
 
 @dataclass(frozen=True)
 class Vesselness:
-    """Frangi's filter at `sigmas` working voxels, with adaptive intensity modulation down to `floor`."""
+    """Frangi's filter at `sigmas` working voxels, by default `SIGMAS`, with intensity modulation down to `floor`."""
 
-    sigmas: tuple[float, ...] = (1.0, 2.0)
+    sigmas: tuple[float, ...] | None = None
     floor: float = 0.5
 
     def __call__(self, volume: Volume, step: float) -> Volume:
-        vessels = frangi(volume.values, volume.grid.spacing, [step * sigma for sigma in self.sigmas])
-        return Volume(modulate(vessels, self.floor), volume.grid)
+        sigmas = [step * sigma for sigma in self.sigmas or SIGMAS[volume.grid.ndim]]
+        return Volume(modulate(frangi(volume.values, volume.grid.spacing, sigmas), self.floor), volume.grid)
 
 
 @dataclass(eq=False)
@@ -54,38 +71,66 @@ class Scan:
         if preparation == self.preparation:
             return self
         other = replace(self, preparation=preparation)
-        other.full, other.work, other.allowed = self.full, self.work, self.allowed
+        other.view, other.full, other.work, other.allowed = self.view, self.full, self.work, self.allowed
+        return other
+
+    def inverted(self) -> "Scan":
+        """The same scan, taken to have vessels of the other polarity."""
+        other = replace(self, dark_vessels=not self.dark_vessels)
+        other.view, other.allowed = self.view, self.allowed
+        other.full, other.work = (Volume(-volume.values, volume.grid) for volume in (self.full, self.work))
         return other
 
     @cached_property
-    def full(self) -> Volume:
-        """The channels' mean with bright vessels, its background near 0, its peak near 1, spikes clipped."""
+    def _mean(self) -> Tensor:
         channels = to_tensor(self.image.channels, self.device)
-        values = channels[0] if len(channels) == 1 else channels.float().nanmean(0)
+        return channels[0] if len(channels) == 1 else channels.float().nanmean(0)
+
+    @cached_property
+    def view(self) -> Volume | None:
+        """1 inside the field of view, on a coarser grid; None if the image has no padding."""
+        return find_view(self._mean, self.image.grid)
+
+    @cached_property
+    def full(self) -> Volume:
+        """The channels' mean with bright vessels, its background near 0, its peak near 1, spikes clipped.
+
+        Padding is replaced by a continuation of the tissue, so that its rim does not show.
+        """
+        values, grid = self._mean, self.image.grid
+        seen = None if self.view is None else self.view.resized(grid.shape).values > 0.5
         sample = scattered(values, 300_000).double().cpu().numpy()
-        sample = sample[np.isfinite(sample)]
+        sample = sample[np.isfinite(sample) & (True if seen is None else scattered(seen, 300_000).cpu().numpy())]
         background = float(np.median(sample)) if len(sample) else 0.0
         contrast = np.abs(sample - background)
         contrast = contrast[contrast > 0]
         peak = float(np.percentile(contrast, 99.9)) if len(contrast) else 1.0
         values = values.to(torch.float32, copy=True).sub_(background).div_(-peak if self.dark_vessels else peak)
-        return Volume(values.nan_to_num_(0, 0, 0).clamp_(-20, 20), self.image.grid)
+        values.nan_to_num_(0, 0, 0).clamp_(-20, 20)
+        return Volume(values if seen is None else continued(values, seen.float()), grid)
 
     @cached_property
     def work(self) -> Volume:
         return self.full.coarsened(self.step)
 
     @cached_property
+    def polarity(self) -> float:
+        """How clearly the vessels of `work` are bright, from -1 to 1."""
+        return polarity(self.work.values, POLARITY_SIGMA * self.step / self.work.grid.spacing)
+
+    @cached_property
     def allowed(self) -> Tensor | None:
-        """The user's mask on the working grid."""
-        if self.mask is None:
-            return None
-        mask = Volume(to_tensor(np.nan_to_num(self.mask.channels[0]) != 0, self.device).float(), self.mask.grid)
+        """On the working grid: what lies in the field of view and in the user's mask. None if all does."""
         grid = self.work.grid
-        return resample_volume(mask.coarsened(self.step), Deformation.identity(grid), grid).values > 0.5
+        seen = None if self.view is None else self.view.resized(grid.shape).values > 0.5
+        if self.mask is None:
+            return seen
+        mask = Volume(to_tensor(np.nan_to_num(self.mask.channels[0]) != 0, self.device).float(), self.mask.grid)
+        masked = resample_volume(mask.coarsened(self.step), Deformation.identity(grid), grid).values > 0.5
+        return masked if seen is None else masked & seen
 
     def allows(self, points: np.ndarray) -> np.ndarray:
-        """Which (n, d) points lie inside the image and the user's mask."""
+        """Which (n, d) points lie inside the field of view and the user's mask."""
         within = self.image.grid.contains(points)
         return (
             within if self.allowed is None else within & (Volume(self.allowed.float(), self.work.grid).at(points) > 0.5)
@@ -93,7 +138,7 @@ class Scan:
 
     @cached_property
     def vessels(self) -> Volume:
-        """Vesselness in [0, 1] on the working grid; 0 outside the user's mask."""
+        """Vesselness in [0, 1] on the working grid; 0 where it is not `allowed`."""
         vessels = self.preparation(self.work, self.step)
         return vessels if self.allowed is None else Volume(vessels.values * self.allowed, vessels.grid)
 
@@ -102,24 +147,85 @@ class Scan:
         return self.vessels.values > VESSEL_LEVEL
 
     @cached_property
-    def vessel_points(self) -> np.ndarray:
-        """(n, d) points along the vessels: the most vessel-like voxel in each box of `POINT_CELL` voxels.
+    def centrelines(self) -> tuple[np.ndarray, np.ndarray]:
+        """(n, d) points in the middle of the vessels, one in each box of `POINT_CELL` voxels, and the radii there.
 
         Any first part of them is spread evenly in space, so that lone deep vessels keep their say.
         """
-        index = self.vessel_mask.nonzero()
+        grid, index = self.vessels.grid, self.vessel_mask.nonzero()
         strength = self.vessels.values[tuple(index.T)].cpu().numpy()
         ranked = index.cpu().numpy()[np.argsort(-strength, kind="stable")]
-        best = ranked[self._rank_in_box(ranked, POINT_CELL) == 0]
-        return self.vessels.grid.to_points(best[np.argsort(self._rank_in_box(best, 4 * POINT_CELL), kind="stable")])
+        best = ranked[rank_in_box(ranked, POINT_CELL) == 0]
+        cell = POINT_CELL if len(best) > FEW_POINTS else POINT_CELL - 1
+        best = ranked[rank_in_box(ranked, cell) == 0]
+        points, radii = centred_on_vessels(self.work, grid.to_points(best), self.step)
+        kept = np.flatnonzero(rank_in_box(grid.to_index(points) + 0.5, cell) == 0)
+        kept = kept[np.argsort(rank_in_box(grid.to_index(points[kept]) + 0.5, 4 * POINT_CELL), kind="stable")]
+        return points[kept], radii[kept]
 
-    def _rank_in_box(self, index: np.ndarray, cell: int) -> np.ndarray:
-        """For each voxel of a list, how many earlier ones lie in its box."""
-        boxes = np.ravel_multi_index(tuple((index // cell).T), self.vessel_mask.shape)
-        order = np.argsort(boxes, kind="stable")
-        rank = np.empty_like(order)
-        rank[order] = np.arange(len(order)) - np.searchsorted(boxes[order], boxes[order])
-        return rank
+    @cached_property
+    def smooth(self) -> Volume:
+        """`work` with less noise."""
+        return self.work.blurred(SMOOTHING * self.step)
+
+    @cached_property
+    def edges(self) -> "Scan":
+        """A scan of this one's slopes. Its "vessels" are the edges of tissues, which any modality shows alike."""
+        smooth = self.smooth
+        slopes = torch.gradient(smooth.values, spacing=(smooth.grid.spacing / self.step).tolist())
+        other = Scan(
+            Image(torch.stack(slopes).square_().sum(0).sqrt_().cpu().numpy(), smooth.grid), self.step, self.device
+        )
+        other.view, other.allowed = None, self.allowed
+        return other
+
+    @cached_property
+    def structure_points(self) -> np.ndarray:
+        """(n, d) points where the tissue between the vessels has most detail, the strongest first."""
+        coarse = self.smooth.coarsened(2 * self.step)
+        detail = (coarse.values - coarse.blurred(3 * self.step).values).abs_()
+        cell = np.maximum(np.rint(STRUCTURE_CELL * self.step / coarse.grid.spacing), 1).astype(int)
+        index, strength = strongest_in_cells(detail, cell)
+        order = np.argsort(-strength, kind="stable")[: min(MOST_STRUCTURE, int((strength > 0).sum()))]
+        points = coarse.grid.to_points(index[order])
+        distances, radii = self.vessel_at(points)
+        # A patch beside a vessel would hold one of its walls, and follow that.
+        return points[(distances > PATCH_PER_RADIUS * radii + CLEARANCE * self.step) & self.allows(points)]
+
+    @property
+    def vessel_points(self) -> np.ndarray:
+        return self.centrelines[0]
+
+    @cached_property
+    def _nearest_vessel(self) -> KDTree:
+        return KDTree(self.vessel_points)
+
+    def vessel_at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For (n, d) points: the distance to the nearest centreline point, and the vessel's radius there."""
+        distances, nearest = self._nearest_vessel.query(points)
+        return distances, np.append(self.centrelines[1], 0.0)[nearest]
+
+    @cached_property
+    def probes(self) -> Probes:
+        """The patches on its vessels by which a registration is judged."""
+        points, radii = self.centrelines
+        kept = np.flatnonzero(rank_in_box(self.work.grid.to_index(points) + 0.5, POINT_CELL) == 0)[:MOST_PROBES]
+        return Probes(self.smooth, points[kept], radii[kept], PROBE_PITCH * self.step)
+
+    def pose_scorer(self, moving: "Scan", coarseness: float = 1.0) -> PoseScorer:
+        return PoseScorer(self.vessel_points, self.image.grid, moving.vessels, self.step, coarseness)
+
+
+def _with_bright_vessels(fixed: Scan, moving: Scan) -> tuple[Scan, Scan]:
+    """Each scan the way round that its skew suggests. Where that is weak, the way in which both match better."""
+    skews = np.array([fixed.polarity, moving.polarity])
+    fixed, moving = (scan.inverted() if skew < 0 else scan for scan, skew in zip((fixed, moving), skews, strict=True))
+    if np.abs(skews).min() >= SURE_POLARITY:
+        return fixed, moving
+    ndim = fixed.image.grid.ndim
+    other = (fixed.inverted(), moving) if np.abs(skews).argmin() == 0 else (fixed, moving.inverted())
+    maps = similarities(ndim, MAX_ROTATION, MAX_SCALE[ndim])
+    return max((fixed, moving), other, key=lambda pair: pair[0].pose_scorer(pair[1]).best(maps)[0].score)
 
 
 def prepare_pair(
@@ -130,11 +236,14 @@ def prepare_pair(
     fixed_mask: Image | None = None,
     moving_mask: Image | None = None,
     depth_map: Image | None = None,
-    dark_vessels: bool = False,
+    dark_vessels: bool | Sequence[bool] | None = None,
 ) -> tuple[Scan, Scan]:
-    """Check that two images can be registered, and give them a common working voxel size."""
+    """Check that two images can be registered, and give them a common working voxel size.
+
+    `dark_vessels` is one answer or one for each scan; without it, each scan's polarity is found.
+    """
     fixed_mask, moving_mask = (
-        mask and mask.placed_like(own.grid) for mask, own in ((fixed_mask, fixed), (moving_mask, moving))
+        mask and mask.placed_like(scan.grid) for mask, scan in ((fixed_mask, fixed), (moving_mask, moving))
     )
     for name, image in (("fixed", fixed), ("moving", moving), ("fixed mask", fixed_mask), ("moving mask", moving_mask)):
         if image is None:
@@ -156,7 +265,9 @@ def prepare_pair(
     if max(sizes) > 8 * min(sizes):
         raise InputError(f"the images are {sizes[0]:.4g} and {sizes[1]:.4g} across: are their spacings in one unit?")
     step = max(grid.spacing_for(min(grid.size, WORK_VOXELS[grid.ndim])) for grid in (fixed.grid, moving.grid))
-    return (
-        Scan(fixed, step, torch.device(device), fixed_mask, dark_vessels, depth),
-        Scan(moving, step, torch.device(device), moving_mask, dark_vessels),
+    dark = np.broadcast_to(dark_vessels or False, 2).tolist()
+    scans = (
+        Scan(fixed, step, torch.device(device), fixed_mask, dark[0], depth),
+        Scan(moving, step, torch.device(device), moving_mask, dark[1]),
     )
+    return _with_bright_vessels(*scans) if dark_vessels is None else scans

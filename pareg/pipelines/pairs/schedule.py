@@ -22,6 +22,10 @@ def working_intensity(scan: Scan) -> Volume:
     return scan.work
 
 
+def smooth_intensity(scan: Scan) -> Volume:
+    return scan.smooth
+
+
 def finest_intensity(scan: Scan) -> Volume:
     """Intensity on voxels of half the working size, or on the scan's own if these are not much smaller."""
     return scan.full if scan.full.grid.spacing.min() > scan.step / 2.5 else scan.full.coarsened(scan.step / 2)

@@ -10,8 +10,8 @@ from pareg.core.similarity import RobustPatchNCCLoss
 from pareg.networks.siren import Siren
 from pareg.pipelines.pairs.gauss_newton import GaussNewton
 from pareg.pipelines.pairs.patch_fit import PatchFit
-from pareg.pipelines.pairs.pose import search_poses
-from pareg.pipelines.pairs.scan import Scan
+from pareg.pipelines.pairs.pose import similarities
+from pareg.pipelines.pairs.scan import MAX_ROTATION, MAX_SCALE, Scan
 from pareg.pipelines.pairs.schedule import CoarseToFine
 
 ROUGH_WIDTH, ROUGH_OMEGA = 96, 10.0
@@ -36,10 +36,14 @@ def _rough_fit(fixed: Scan, moving: Scan, pose: np.ndarray, levels: int, seed: i
 class PoseSearch:
     """The best of the likely rigid poses, with turns up to `max_rotation` degrees, after a short fit from each."""
 
-    max_rotation: float = 36.0
+    max_rotation: float = MAX_ROTATION
 
     def __call__(self, fixed: Scan, moving: Scan, seed: int = 0) -> np.ndarray:
-        poses = search_poses(fixed, moving, self.max_rotation)
+        ndim = fixed.image.grid.ndim
+        poses = [
+            pose.matrix
+            for pose in fixed.pose_scorer(moving).best(similarities(ndim, self.max_rotation, MAX_SCALE[ndim]))
+        ]
         if len(poses) == 1:
             return poses[0]
         return min(poses, key=lambda pose: _rough_fit(fixed, moving, pose, 2, seed).run()[-1])

@@ -10,12 +10,13 @@ from pareg.networks.siren import Siren
 from pareg.pipelines.pairs.base import PairMethod
 from pareg.pipelines.pairs.gauss_newton import GaussNewton
 from pareg.pipelines.pairs.network_recipe import NetworkRecipe
+from pareg.pipelines.pairs.refinement import LocalRefinement
 from pareg.pipelines.pairs.schedule import CoarseToFine
 from pareg.pipelines.pairs.start import PoseSearch
 
 
 class Method(PairMethod):
-    """Pose search, then a sine-activated coordinate network, coarse to fine."""
+    """Pose search, then a sine-activated coordinate network, coarse to fine, then a local field where needed."""
 
     max_rotation: float = Field(default=PoseSearch.max_rotation, ge=0, le=180)
     """The largest turn between the scans that the pose search tries, in degrees."""
@@ -27,9 +28,12 @@ class Method(PairMethod):
     """A factor on the Jacobian penalty."""
     patches: PositiveInt = CoarseToFine.patches
     """Patches at the last level."""
+    local_stiffness: PositiveFloat = LocalRefinement.local_stiffness
+    """A factor on the penalties of the local field, which follows where the network leaves a misfit."""
 
     places: ClassVar[Mapping[str, str]] = {
         "max_rotation": "start",
+        "local_stiffness": "refinement",
         **dict.fromkeys(("width", "omega"), "network"),
         **dict.fromkeys(("stiffness", "patches"), "schedule"),
     }
@@ -42,4 +46,5 @@ class Method(PairMethod):
             loss=RobustPatchNCCLoss(),
             optimizer=GaussNewton(),
             schedule=CoarseToFine(self.stiffness, self.patches),
+            refinement=LocalRefinement(self.local_stiffness),
         )
