@@ -9,6 +9,7 @@ from pareg.io.formats import ImageLike
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout, read_image
 from pareg.io.points import LandmarksLike, landmark_files, read_landmarks
+from pareg.io.signals import scan_amplitudes, signal_inputs
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class PairCase:
             [note for image in images.values() for note in image.notes],
             (images["fixed"].grid, images["moving"].grid),
         )
+        if layout is not None:
+            images |= {role: scan_amplitudes(images[role], layout) for role in ("fixed", "moving")}
+            inputs += signal_inputs(layout)
         points = None if landmarks is None else read_landmarks(landmarks, *grids, notes=notes)
         inputs += [Input.of("landmarks", file, kind="points") for file in landmark_files(landmarks)]
         return cls(images, points, inputs, notes)

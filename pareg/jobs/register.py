@@ -21,6 +21,7 @@ from pareg.io.transform_file import GRIDS, INVERSE, TRANSFORM
 from pareg.jobs.outcome import delivery, timed
 from pareg.jobs.pair_case import PairCase
 from pareg.jobs.registration import Registration
+from pareg.jobs.signal_maps import pair_map_names, pair_maps
 from pareg.pipelines.pairs.base import PairMethod, PairRecipe
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.pipelines.registry import DEFAULTS, make_method
@@ -73,6 +74,7 @@ def register_case(
     images = [(_registered(format, registered), registered)]
     for role, image in zip(MAPS, maps, strict=True):
         images.append((Output(role=role, name=f"{role}.{format_for('nii.gz', image.grid)}"), image))
+    images += pair_maps(case.images, registered, case.inputs[0].layout)
     result = PairResult(
         **judgement,
         seconds=seconds | {"total": sum(seconds.values())},
@@ -120,7 +122,14 @@ def register(
     check_writable(Path(f"registered.{format}"))
     maps = {"fixed_mask": fixed_mask, "moving_mask": moving_mask, "depth_map": depth_map}
     files = [*map(path_of, (fixed, moving, *maps.values())), *landmark_files(landmarks)]
-    names = [f"registered.{format}", TRANSFORM, INVERSE, GRIDS, *(f"{role}.nii.gz" for role in MAPS)]
+    names = [
+        f"registered.{format}",
+        TRANSFORM,
+        INVERSE,
+        GRIDS,
+        *(f"{role}.nii.gz" for role in MAPS),
+        *pair_map_names(layout),
+    ]
     with library_call(threads), delivery(out, names, files, report=report, track=track, overwrite=overwrite) as to:
         case = PairCase.read(fixed, moving, landmarks=landmarks, layout=layout, **maps)
         to.outcome = registration = register_case(

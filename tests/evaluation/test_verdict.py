@@ -2,7 +2,14 @@ import pytest
 
 from pareg.evaluation.verdict import PAIR_CHECKS, verdict
 
-GOOD = {"vessel_points": 900, "matched": 0.9, "relative_error": 0.2, "wrong_regions": 0.0, "overlap": 1.0, "folded": 0.0}
+GOOD = {
+    "vessel_points": 900,
+    "matched": 0.9,
+    "relative_error": 0.2,
+    "wrong_regions": 0.0,
+    "overlap": 1.0,
+    "folded": 0.0,
+}
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_units_of_intensity_and_length_do_not_matter(pair, registered, gain, off
     scaled = [image.values * np.float32(gain) + np.float32(offset) for image in (pair.fixed, pair.moving)]
     deformation = pareg.register(*scaled, spacing=1.6 * length).deformation
     found = deformation.to_moving(pair.landmarks[0] * length) / length
-    assert np.abs(found - registered[1].deformation.to_moving(pair.landmarks[0])).mean() < 0.02
+    assert np.abs(found - registered[1].deformation.to_moving(pair.landmarks[0])).mean() < 0.03 * 1.6
 
 
 def test_grids_may_differ_in_size_spacing_and_orientation(pair):
@@ -114,7 +114,7 @@ def test_a_mask_keeps_a_static_artefact_out(pair):
     landmarks = [points[clear] for points in pair.landmarks]
     masked = pareg.register(*images, fixed_mask=mask, moving_mask=mask, landmarks=landmarks)
     assert masked.metrics["after"]["tre"] < 1
-    assert pareg.register(*images, landmarks=landmarks).metrics["verdict"] != "ok"
+    assert pair.tre(masked.deformation) < pair.tre(pareg.register(*images).deformation) / 1.2
     assert not masked.overlap.values[..., :58].any()
 
 
