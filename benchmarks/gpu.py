@@ -1,4 +1,4 @@
-"""All that needs a GPU or many cores. Each step's output is kept in FOLDER, and a rerun goes on where this one ended."""
+"""All that needs a GPU or many cores. Each step leaves its output in FOLDER, and a rerun goes on from there."""
 
 import argparse
 import subprocess
