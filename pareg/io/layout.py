@@ -50,7 +50,11 @@ class Layout:
     """A table with the columns nm, hbo2 and hb, in place of pareg's."""
 
     def __post_init__(self) -> None:
-        for name in ("wavelengths", "energies", "extinction"):  # as they can be saved
+        """Values take the types in which they can be saved."""
+        for name in ("spacing", "shape"):
+            if isinstance(value := getattr(self, name), list | np.ndarray):
+                object.__setattr__(self, name, tuple(np.ravel(value).tolist()))
+        for name in ("wavelengths", "energies", "extinction"):
             if (value := getattr(self, name)) is not None:
                 named = isinstance(value, str | Path) and name != "wavelengths"
                 object.__setattr__(self, name, str(value) if named else tuple(np.array(value, float).ravel().tolist()))
