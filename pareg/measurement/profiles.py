@@ -165,6 +165,25 @@ def _crossing(profiles: np.ndarray, starts: np.ndarray, levels: np.ndarray, step
     return outer - step * (levels - low) / np.where(found, high - low, np.nan)
 
 
+def _edge(
+    smooth: np.ndarray, limit: int, peak: np.ndarray, top: np.ndarray, floors: np.ndarray, step: int
+) -> np.ndarray:
+    """One side's edge, or NaN. `floors` are the background as it is, and without the share of noise."""
+    places, contrast = np.arange(smooth.shape[1]), top - floors[0]
+    beyond = step * (places - peak[:, None]) >= 0
+    bottom = np.where(beyond & (step * (limit - places) >= 0), smooth, np.inf).argmin(1)
+    valley = smooth[np.arange(len(smooth)), bottom]
+    # A side's brighter background may add to the vessel or lie hidden behind it, so half of it is taken off.
+    level = (top + floors[1] + (valley - floors[0]).clip(0) / 2) / 2
+    # Against a neighbour that leaves no room to fall so far, the edge lies just above the valley.
+    rise = np.where(step * (places - bottom[:, None]) >= 0, smooth, -np.inf).max(1) - valley
+    touching = np.minimum(rise, top - valley) > FAINT * contrast
+    level = np.where(touching, np.maximum(level, valley + (top - valley) / 4), level)
+    return np.where(
+        (valley < level) & (touching | (top - valley > contrast / 2)), _crossing(smooth, peak, level, step), np.nan
+    )
+
+
 def find_edges(profiles: np.ndarray, span: Span, grain: np.ndarray | float = 0.0, pixels: float = 1.0) -> Edges:
     """Where each of (n, samples) profiles is at half of the vessel's height above its background.
 
@@ -174,15 +193,13 @@ def find_edges(profiles: np.ndarray, span: Span, grain: np.ndarray | float = 0.0
     known, profiles = np.isfinite(profiles), bridged(profiles)
     grain, rows, places = np.nan_to_num(grain) + 0 * profiles, np.arange(len(profiles)), np.arange(profiles.shape[1])
     smooth = ndimage.gaussian_filter1d(profiles, SMOOTHING * span.width, mode="nearest")
-    reachable = (places >= span.limits[0]) & (places <= span.limits[1])
-    inner = (places >= span.valleys[0]) & (places <= span.valleys[1])
+    inner, lowest = (places >= span.valleys[0]) & (places <= span.valleys[1]), smooth.min(1)
     # The first round leaves room for a vessel that has widened, and gives the second its core and surroundings.
     left, right = (np.full(len(profiles), edge) for edge in (span.left - span.width / 6, span.right + span.width / 6))
     for refined in (False, True):
         offsets = (places - (left + right)[:, None] / 2) / (right - left).clip(2)[:, None]
         within = inner & (np.abs(offsets) <= 0.5)
         peaks = np.array([np.where(within & (step * offsets >= 0), smooth, -np.inf).argmax(1) for step in (-1, 1)])
-        lowest = np.where(known, smooth, smooth.max(1, keepdims=True)).min(1)
         tops = smooth[rows, peaks]
         weak = tops - lowest < (tops.max(0) - lowest) / 2  # the vessel lies to one side
         peaks, tops = np.where(weak, peaks[::-1], peaks), np.where(weak, tops[::-1], tops)
@@ -196,13 +213,10 @@ def find_edges(profiles: np.ndarray, span: Span, grain: np.ndarray | float = 0.0
         contrast = tops.mean(0) - floor
         # In an amplitude, noise adds to the background and hardly to the vessel, so its share is not taken off.
         beneath = np.sqrt((floor**2 - (RECTIFIED_MEAN * noise) ** 2).clip(0))
-        floor = np.clip(beneath, floor - MOST_RECTIFIED * contrast.clip(0), floor)
-        found, parted = [], np.ones(len(profiles), bool)
-        for step, peak, top in zip((-1, 1), peaks, tops, strict=True):
-            valley = np.where(reachable & (step * (places - peak[:, None]) >= 0), smooth, np.inf).min(1).clip(None, top)
-            found.append(_crossing(smooth, peak, np.maximum((top + floor) / 2, valley + (top - valley) / 4), step))
-            parted &= top - valley > FAINT * contrast
-        parted &= np.isfinite(found).all(0)
+        floors = np.array([floor, np.clip(beneath, floor - MOST_RECTIFIED * contrast.clip(0), floor)])
+        sides = zip(span.limits, peaks, tops, (-1, 1), strict=True)
+        found = [_edge(smooth, limit, peak, top, floors, step) for limit, peak, top, step in sides]
+        parted = np.isfinite(found).all(0)
         left, right = np.where(parted, found, [left, right])
 
     near = np.minimum(np.abs(places - left[:, None]), np.abs(places - right[:, None])) <= 2
@@ -210,5 +224,8 @@ def find_edges(profiles: np.ndarray, span: Span, grain: np.ndarray | float = 0.0
     missing = (near & ~known).any(1) | (_mean_where(known, inside) < 0.6)
     faint = ~(contrast > SIGNIFICANT * noise / np.sqrt(pixels) + 1e-6 * np.abs(floor))
     cut = (left < 1) | (right > places[-1] - 1)
-    reasons = np.select([missing, faint, ~parted | cut], [Reason.NO_DATA, Reason.NO_VESSEL, Reason.EDGE_HIDDEN])
+    reasons = np.select(
+        [missing, faint, ~parted & ~known.all(1), ~parted | cut],
+        [Reason.NO_DATA, Reason.NO_VESSEL, Reason.NO_DATA, Reason.EDGE_HIDDEN],
+    )
     return Edges(np.where(reasons, np.nan, left), np.where(reasons, np.nan, right), contrast, reasons.astype(np.uint8))
