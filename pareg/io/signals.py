@@ -100,6 +100,12 @@ class Signals:
             constant = _by_wavelength(self.layout.energies, stack.channels).reshape(1, 1, -1, 1, 1)
             self._energies = lambda start, stop: constant
 
+    @property
+    def by_frame(self) -> bool:
+        """Whether there are wavelengths to unmix, and each is stored as a whole frame."""
+        axes = "".join(axis for axis, size in self.stack.stored_sizes.items() if size > 1 and axis in "CXY")
+        return self.unmixing is not None and (self.stack.interleaved > 1 or axes.startswith("C"))
+
     def read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Envelopes (frames, depth, channels, rows, columns) in float32, and their maximum projections over depth."""
         values = self.stack.read(start, stop).reshape(-1, self.stack.depth, self.stack.channels, *self.stack.shape)

@@ -21,7 +21,7 @@ from pareg.jobs.stabilization import Stabilization
 from pareg.measurement import regions
 from pareg.measurement.courses import Course, MovieCourses
 from pareg.measurement.diameters import SHORTEST_SECTION, Caliper, distances
-from pareg.measurement.profiles import Reason
+from pareg.measurement.profiles import PROJECTED, RECTIFIED, Reason
 from pareg.measurement.regions import Reading
 from pareg.measurement.sections import main_vessels
 
@@ -101,7 +101,7 @@ class _Reader:
                 if isinstance(caliper, Reason):
                     yield key, (np.full((2, len(frames)), np.nan), np.full(len(frames), caliper))
                     continue
-                walls, reasons = caliper.walls(frames, gain)
+                walls, reasons = caliper.walls(frames, gain, PROJECTED if self.views.stack.depth > 1 else RECTIFIED)
                 if motion is None:
                     yield key, (np.tile(distances(walls, self.spacing), (2, 1)), reasons)
                 else:

@@ -129,7 +129,7 @@ class MovieViews:
                 "or if each colour is a signal of its own, stabilize with --channel"
             )
         layout = relocated(source.layout, result.inputs, "extinction")
-        projections = [saved.stack(output) for output in result.outputs_as("projection")]
+        projections = [saved.stack(output) for output in result.outputs_as("projection")]  # per unit of energy
         signal = "amplitude" if projections else layout.signal
         signals = Signals([*projections, stack][0], replace(layout, energies=None, signal=signal))
         self.unmixing, raw = signals.unmixing, None

@@ -13,10 +13,13 @@ from pareg.io.layout import Layout
 from pareg.io.result import Output
 from pareg.io.signals import Signals, unmixing_for
 from pareg.io.stack import Stack
+from pareg.pipelines.sequences.stabilizer import Stabilizer
 
 AXES = {"envelope": "TZCYX", "projection": "TCYX"}
 """Of a movie's maps, by role; the others are TYX."""
 PAIR_MAPS = {"fixed": ("fixed_so2", "fixed_hbt"), "registered": ("so2", "hbt")}
+CLOSER = 0.8
+"""Wavelengths are moved against each other only where that cuts their misfit to this share."""
 WriterOf = Callable[[Output, Stack], AbstractContextManager[Callable[[np.ndarray], None]]]
 
 
@@ -27,15 +30,43 @@ def _depth_role(stack: Stack) -> str:
 def movie_maps(signals: Signals, format: str) -> dict[str, str]:
     """The files that these signals give, by role."""
     deep, spectral = signals.stack.depth > 1, signals.unmixing is not None
-    wanted = {"envelope": signals.alines.bipolar, "projection": deep or signals.layout.energies is not None}
+    altered = deep or signals.by_frame or signals.layout.energies is not None
+    wanted = {"envelope": signals.alines.bipolar, "projection": altered}
     wanted |= {_depth_role(signals.stack): deep, "so2": spectral, "hbt": spectral}
     return {role: f"{role.partition('_')[0]}.{format}" for role in wanted if wanted[role]}
 
 
-def _derived(signals: Signals, start: int, stop: int, motion: Motion, device: torch.device) -> dict[str, np.ndarray]:
+def _misfits(projections: np.ndarray) -> np.ndarray:
+    """For each frame, how much its wavelengths' pictures differ in shape."""
+    known = (projections > 0).all(1, keepdims=True)
+    pictures = np.where(known, projections, 0)
+    pictures /= np.sqrt(np.square(pictures).sum((2, 3), keepdims=True)).clip(np.finfo(np.float32).tiny)
+    return pictures.var(1).sum((1, 2))
+
+
+class _WavelengthAligner:
+    """Wavelengths that take turns by frame share one motion, though the tissue moved between them. Removes the rest."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stabilizer = Stabilizer(lines="none", reversed="none", device=device)
+
+    def __call__(self, projections: np.ndarray) -> np.ndarray:
+        if self._stabilizer.reference is None and not self._stabilizer.start(projections.mean(1)):
+            return projections
+        result = self._stabilizer.correct(projections.reshape(-1, *projections.shape[2:]))
+        aligned = np.where(result.motion.seen()[:, 0].cpu().numpy(), result.frames.clip(0), np.nan)
+        aligned = aligned.reshape(projections.shape)
+        closer = _misfits(aligned) < CLOSER * _misfits(np.where(np.isnan(aligned), 0, projections))
+        return np.where(closer[:, None, None, None], aligned, projections)
+
+
+def _derived(
+    signals: Signals, run: tuple[int, int], motion: Motion, aligner: _WavelengthAligner | None, device: torch.device
+) -> dict[str, np.ndarray]:
     """Amplitudes are taken of each raw A-line and then moved: pulses of different phase would cancel in resampling."""
-    stack, (envelopes, projections) = signals.stack, signals.read(start, stop)
-    maps = {"projection": move_frames(projections, motion, "cubic", device).clip(0)}
+    stack, (envelopes, projections) = signals.stack, signals.read(*run)
+    projections = move_frames(projections, motion, "cubic", device).clip(0)
+    maps = {"projection": aligner(projections) if aligner else projections}
     if stack.depth > 1:
         moved = move_frames(envelopes.reshape(-1, *stack.frame_shape), motion, "cubic", device).clip(0)
         maps["envelope"] = moved.reshape(*envelopes.shape[:3], *moved.shape[-2:])
@@ -59,9 +90,10 @@ def write_movie_maps(
 ) -> list[Output]:
     """Stream the `movie_maps`, in the place of the registered frames."""
     raw, names, outputs, appends = signals.stack, movie_maps(signals, format), [], {}
+    aligner = _WavelengthAligner(device) if signals.by_frame else None
     with ExitStack() as files:
         for run in raw.runs("signals", run_length(raw.frame_shape, device)) if names else ():
-            maps = _derived(signals, *run, motion_of(*run), device)
+            maps = _derived(signals, run, motion_of(*run), aligner, device)
             for role, name in names.items():
                 if role not in appends:
                     like = _like(maps[role], AXES.get(role, "TYX"), raw)

@@ -32,7 +32,9 @@ class Level:
         likeness = rest[1:] @ rest[:-1] / (rest @ rest or 1)
         likeness = np.clip(likeness + (1 + 3 * likeness) / count, 0, 1)  # a short series understates it by this much
         independent = max(count * (1 - likeness) / (1 + likeness), 2)
-        return cls(float(values.mean()), float(np.sqrt(rest @ rest / count / (independent - 1))), independent - 1)
+        # Between both counts: the smaller alone would allow twice for a likeness that is itself uncertain.
+        freedom = float(np.sqrt((independent - 1) * (count - 1)))
+        return cls(float(values.mean()), float(np.sqrt(rest @ rest / count / (independent - 1))), freedom)
 
     def _margin(self, earlier: "Level", weight: float = 1.0) -> float:
         """Half of Welch's interval for this mean less `weight` times the earlier one."""

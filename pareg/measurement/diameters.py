@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from pareg.core.rois import Section
-from pareg.measurement.profiles import FAINT, Edges, Reason, Span, bridged, find_edges, meant_vessel
+from pareg.measurement.profiles import FAINT, RECTIFIED, Edges, Reason, Span, bridged, find_edges, meant_vessel
 
 STEP, STRIP = 0.5, 7
 """Pixels between a profile's samples, and the pixels of a vessel's length that one profile averages."""
@@ -20,6 +20,8 @@ MOST_TAPER = 1.3
 """Strips whose width differs from the usual one by more than this factor lie on a branching or another vessel."""
 BEND_PIXELS = 12.0
 """A vessel of up to this width may turn in every strip; a wider one takes longer, or side branches would turn it."""
+MOST_TURN = 0.36
+"""In radians, from strip to strip of a thin vessel."""
 LEAST_CROSSING = 0.4
 """The sine of the flattest angle at which a section can be taken to cross a vessel."""
 
@@ -185,6 +187,13 @@ class Caliper:
         """How many pixels of the vessel it averages."""
         return self.strips.rows * len(self.strips.centres)
 
+    @property
+    def smooth(self) -> bool:
+        """Whether it bends no more sharply than side branches explain, and so has not strayed into a tangle."""
+        steps = np.diff(self.strips.centres, axis=0)
+        turns = np.abs(np.diff(np.unwrap(np.arctan2(*steps.T))))
+        return bool((turns < MOST_TURN * (1 + self.span.width * STEP / BEND_PIXELS / 2)).all())
+
     def continues(self, other: "Caliper") -> bool:
         """Whether both lie on the same piece of vessel."""
         gaps = np.linalg.norm(self.strips.centres[:, None] - other.strips.centres, axis=2)
@@ -199,13 +208,15 @@ class Caliper:
         sides = np.r_[sides[chosen][:1] - ahead[:1], sides[chosen], sides[chosen][-1:] + ahead[-1:]]
         return np.r_[sides[:, 0], sides[::-1, 1]]
 
-    def walls(self, frames: Sequence[np.ndarray], gain: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def walls(
+        self, frames: Sequence[np.ndarray], gain: float = 1.0, noise_mean: float = RECTIFIED
+    ) -> tuple[np.ndarray, np.ndarray]:
         """(frames, strips, 2, 2): the pixel indices of both edges in each strip; and for each frame its `Reason`.
 
         Frames are float32 with NaN where there is no data, and about `gain` times as bright as the mean image.
         """
         profiles, grain = self.strips.pooled(frames)
-        edges = find_edges(profiles, self.span, grain, self.length)
+        edges = find_edges(profiles, self.span, grain, self.length, noise_mean)
         gone = (edges.contrast < FAINT * gain * self.contrast) & (edges.reasons != Reason.NO_DATA)
         places = self.strips.places(np.where(gone, np.nan, [edges.left, edges.right]).T.ravel())
         walls = places.reshape(len(places), len(frames), 2, 2).swapaxes(0, 1)

@@ -18,8 +18,10 @@ CORE, OUTSIDE = 0.27, 0.9
 """In widths from a vessel's centre: where its top is read, and from where on its background."""
 SIGNIFICANT = 6.0
 """How many standard errors a vessel stands above its background."""
-RECTIFIED_MEAN, MOST_RECTIFIED = 3.2, 0.2
-"""The mean of an amplitude's noise in deviations of resampled pixels, and the most of a vessel's height that it is."""
+RECTIFIED, PROJECTED = 3.2, 14.0
+"""The mean of pure noise in deviations of its resampled pixels: in an amplitude, and in a maximum over depth."""
+MOST_RECTIFIED = 0.2
+"""No more of the background than this share of a vessel's height is put down to noise."""
 
 
 class Reason(IntEnum):
@@ -184,7 +186,13 @@ def _edge(
     )
 
 
-def find_edges(profiles: np.ndarray, span: Span, grain: np.ndarray | float = 0.0, pixels: float = 1.0) -> Edges:
+def find_edges(
+    profiles: np.ndarray,
+    span: Span,
+    grain: np.ndarray | float = 0.0,
+    pixels: float = 1.0,
+    noise_mean: float = RECTIFIED,
+) -> Edges:
     """Where each of (n, samples) profiles is at half of the vessel's height above its background.
 
     `grain` is the noise of one pixel at each sample, and a sample is the mean of so many `pixels`. Each edge is sought
@@ -212,7 +220,7 @@ def find_edges(profiles: np.ndarray, span: Span, grain: np.ndarray | float = 0.0
             floor = np.clip(around, lowest, lowest + np.where(np.isfinite(around), 2 * noise / np.sqrt(pixels), 0))
         contrast = tops.mean(0) - floor
         # In an amplitude, noise adds to the background and hardly to the vessel, so its share is not taken off.
-        beneath = np.sqrt((floor**2 - (RECTIFIED_MEAN * noise) ** 2).clip(0))
+        beneath = np.sqrt((floor**2 - (noise_mean * noise) ** 2).clip(0))
         floors = np.array([floor, np.clip(beneath, floor - MOST_RECTIFIED * contrast.clip(0), floor)])
         sides = zip(span.limits, peaks, tops, (-1, 1), strict=True)
         found = [_edge(smooth, limit, peak, top, floors, step) for limit, peak, top, step in sides]

@@ -6,7 +6,6 @@ from scipy import ndimage
 
 from pareg.core.rois import Region, Section
 from pareg.measurement.diameters import STRIP, Caliper
-from pareg.measurement.profiles import Reason
 
 MOST_SECTIONS, MOST_TRIED, TRIES = 12, 30, 3
 """Of the sections that are kept, of the stretches that are tried, and of the places on each."""
@@ -53,7 +52,8 @@ def _stretches(radii: np.ndarray) -> list[np.ndarray]:
     from skimage.morphology import skeletonize
 
     skeleton = skeletonize(radii > 0, method="lee").astype(np.uint8)
-    junctions = (cv2.filter2D(skeleton, -1, _AROUND, borderType=cv2.BORDER_CONSTANT) > 3) & (skeleton > 0)
+    neighbours = (cv2.filter2D(skeleton, -1, _AROUND, borderType=cv2.BORDER_CONSTANT) - 1) * skeleton
+    junctions = neighbours > 2
     branches, count = ndimage.label(skeleton & ~junctions, _AROUND)
     pixels = {label: np.transpose(index) for label, index in ndimage.value_indices(branches, ignore_value=0).items()}
     calibres = {label: np.quantile(radii[*line.T], 0.4, method="lower") for label, line in pixels.items()}
@@ -65,7 +65,7 @@ def _stretches(radii: np.ndarray) -> list[np.ndarray]:
             owners[label] = label = owners[owners[label]]
         return label
 
-    ends = cv2.filter2D(skeleton, -1, _AROUND, borderType=cv2.BORDER_CONSTANT) == 2
+    ends = neighbours == 1
     spurs = {
         label for label in branches[ends & (branches > 0)] if len(pixels[label]) < 3 * radii[*pixels[label].T].max()
     }
@@ -79,6 +79,16 @@ def _stretches(radii: np.ndarray) -> list[np.ndarray]:
     for label, line in pixels.items():
         joined.setdefault(owner(label), []).append(line)
     return [np.concatenate(lines) for lines in joined.values()]
+
+
+def _runs(line: np.ndarray, tubular: np.ndarray) -> list[np.ndarray]:
+    """The numbers of a centreline's tube-like places, in groups that no long stretch of other places parts."""
+    places, drawn = line - line.min(0) + 1, np.zeros(np.ptp(line, 0) + 3, np.uint8)
+    drawn[*places[tubular].T] = 1
+    near = _depth_in(drawn == 0)[*places.T] < STRIP
+    drawn[*places[near].T] = 1
+    groups = ndimage.label(cv2.dilate(drawn, _AROUND), _AROUND)[0][*places.T] * tubular
+    return [np.flatnonzero(groups == group) for group in np.unique(groups[tubular])]
 
 
 def _sections_on(line: np.ndarray, normals: np.ndarray, radius: float, room: np.ndarray) -> list[Section]:
@@ -96,6 +106,12 @@ def _sections_on(line: np.ndarray, normals: np.ndarray, radius: float, room: np.
     return sections
 
 
+def _is_tube(caliper: Caliper, section: Section) -> bool:
+    """Whether most of the section's strips show one vessel, for longer than that is wide."""
+    needed = 0.75 * max(section.width, min(2 * caliper.diameter / caliper.spacing.min(), Section.width))
+    return caliper.length >= needed and caliper.smooth
+
+
 def main_vessels(image: np.ndarray, spacing: np.ndarray) -> list[Section | Region]:
     """Sections across the largest stretches of vessel in a mean image, the largest first, and a region inside each."""
     known = np.isfinite(image)
@@ -108,14 +124,15 @@ def main_vessels(image: np.ndarray, spacing: np.ndarray) -> list[Section | Regio
     for line in _stretches(radii):
         if len(line) >= 2 * STRIP and (radius := float(np.median(radii[*line.T]))) >= LEAST_RADIUS:
             tubular, normals = _tube_like(heights, line, radii[*line.T])
-            if tubular.sum() >= max(LEAST_ELONGATION * radius, 2 * STRIP):
-                stretches.append((line[tubular], normals[tubular], float(np.median(radii[*line[tubular].T]))))
+            for run in _runs(line, tubular):
+                if len(run) >= max(LEAST_ELONGATION * radius, 2 * STRIP):
+                    stretches.append((line[run], normals[run], float(np.median(radii[*line[run].T]))))
     stretches.sort(key=lambda stretch: -(stretch[2] ** 2) * len(stretch[0]) ** 0.5)
     found: list[tuple[Section, Caliper]] = []
     for stretch in stretches[:MOST_TRIED]:
         for section in _sections_on(*stretch, room) if len(found) < MOST_SECTIONS else ():
             caliper = Caliper.laid(section, image, spacing)
-            if not isinstance(caliper, Reason) and caliper.length >= 0.75 * section.width:
+            if isinstance(caliper, Caliper) and _is_tube(caliper, section):
                 found += [] if any(caliper.continues(other) for _, other in found) else [(section, caliper)]
                 break
     rois: list[Section | Region] = []
