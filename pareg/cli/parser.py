@@ -16,6 +16,7 @@ from pareg.cli.flags import (
 )
 from pareg.cli.movie_flags import add_movie_options, add_stabilize, add_train
 from pareg.cli.pair_flags import add_pair_options, add_register
+from pareg.cli.study_flags import add_batch, add_measure
 from pareg.pipelines.registry import Kind
 
 KINDS: dict[str, Kind] = {"register": "pairs", "stabilize": "sequences"}
@@ -72,24 +73,9 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     ui.add_argument("result", metavar="OUT")
     ui.add_argument("--port", type=int, help="default: 5000")
 
-    measure = command("measure", "measure vessels in a result: diameter and sO2 over time, or volume gained and lost")
-    measure.add_argument("result", metavar="OUT")
-    measure.add_argument("--rois", metavar="FILE", help="Fiji .roi or RoiSet.zip, JSON, or for a pair a label map")
-    add_output(measure, "FOLDER", "default: OUT/measurements", required=False)
-    add_computing(measure, seed=False)
+    add_measure(command("measure", "measure vessels in a result or a cohort: diameter, sO2, volume gained and lost"))
 
-    batch = command("batch", "run a cohort on Dask; a rerun does only what is missing")
-    batch.add_argument(
-        "manifest", metavar="MANIFEST.csv", help="columns id,fixed,moving or id,stack or id,subject,scan"
-    )
-    add_output(batch)
-    add_records(batch, track=False)
-    batch.add_argument("--scheduler", metavar="ADDRESS", help="of an existing cluster; default: start a local one")
-    batch.add_argument("--workers", type=int, help="of the local cluster; default: as cores and memory allow")
-    batch.add_argument("--method", help="default: muvinn for pairs, spline for stacks")
-    batch.add_argument("--set", dest="settings", action=Setting, metavar="NAME=VALUE", help="a setting or an option")
-    add_layout(batch, movie=True)
-    add_computing(batch)
+    add_batch(command("batch", "run a cohort on Dask; a rerun does only what is missing"))
 
     export = command("export", "write a pair's dense displacement field for ANTs, 3D Slicer or transformix")
     export.add_argument("result", metavar="OUT")

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pareg.cli.study_flags import shown_measurements
+
 if TYPE_CHECKING:
     from pareg.io.result import Result
 
@@ -98,7 +100,8 @@ def batch(result: Any, options: dict[str, Any]) -> bool:
 
 
 def measure(result: Any, options: dict[str, Any]) -> bool:
-    if result.summary:
-        table([list(result.summary[0]), *(list(row.values()) for row in result.summary)])
+    table(shown_measurements(result.summary))
     print(f"wrote {result.folder}")
-    return True
+    for name, reason in result.unmeasured.items():
+        print(f"pareg: {name} is not measured: {reason}", file=sys.stderr)
+    return not result.unmeasured

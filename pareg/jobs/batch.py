@@ -20,16 +20,17 @@ import pareg
 from pareg.core.errors import InputError
 from pareg.core.runtime import available_cores, progress
 from pareg.io.manifest import read_manifest
-from pareg.io.result_file import METRICS
+from pareg.io.result import Result
+from pareg.io.result_file import METRICS, REPORT
 from pareg.io.staging import PARTIAL, staged_file
+from pareg.io.study_file import STATES, STUDY, SUMMARY, Study, write_study
 from pareg.io.tables import write_rows
-from pareg.jobs.cohort_case import STATES, Case, content_of
+from pareg.jobs.cohort_case import Case, content_of, result_mark
 from pareg.jobs.options import check_options
 
 if TYPE_CHECKING:
     from pareg.evaluation.tracking import Store
 
-SUMMARY = "summary.csv"
 BYTES_PER_WORKER = 4e9
 
 
@@ -113,6 +114,18 @@ def _log(store: "Store", case: Case) -> None:
     case.note(logged=ending)
 
 
+def _write_page(folder: Path, rows: list[dict[str, Any]], study: Study, results: Mapping[str, Result | None]) -> None:
+    from pareg.reports.pages import study_page
+
+    subjects, cases = {entry.id: entry.subject for entry in study.rows}, []
+    for row in rows:
+        name, result = row["id"], results.get(row["id"])
+        report = f"{name}/{REPORT}" if result and (folder / name / REPORT).is_file() else None
+        cases.append(row | {"subject": subjects[name], "unit": result and result.unit, "report": report})
+    with staged_file(folder / REPORT, [], overwrite=True) as path:
+        path.write_text(study_page(cases), "utf-8")
+
+
 def batch(
     manifest: str | PathLike[str],
     out: str | PathLike[str],
@@ -138,6 +151,8 @@ def batch(
     check_options("stabilize" if "stack" in roles else "register", options)
     if (folder / SUMMARY).exists() and (not (folder / STATES).exists() or (folder / SUMMARY).samefile(manifest)):
         raise InputError(f"{folder / SUMMARY} is not from pareg batch; choose another output")
+    if (folder / REPORT).exists() and not (folder / STUDY).exists() and options.get("report", True):
+        raise InputError(f"{folder / REPORT} is not from pareg batch; choose another output, or give --no-report")
     for note in [*table.notes, *(f"{name}: {fault}" for name, fault in table.faults.items())]:
         logging.getLogger("pareg").warning("%s: %s", manifest, note)
     named = {name: files for name, files in table.cases.items() if name not in table.faults}
@@ -165,9 +180,16 @@ def batch(
     for case in cases.values():
         _log(store, case)
     rows = [
-        _row(cases[name], name in pending) if name in cases else _error_row(name, faults[name])
-        for name in table.cases
+        _row(cases[name], name in pending) if name in cases else _error_row(name, faults[name]) for name in table.cases
     ]
     with staged_file(folder / SUMMARY, [], overwrite=True) as path:
         write_rows(path, rows)
+    errors = {row["id"]: row["error"] for row in rows if row["state"] == "error"}
+    for entry in table.study.rows:
+        if entry.id in errors:
+            entry.error = errors[entry.id]
+            entry.stale = None if entry.id in table.faults else result_mark(folder / entry.id)
+    write_study(folder, table.study)
+    if options.get("report", True):
+        _write_page(folder, rows, table.study, {name: case.result for name, case in cases.items()})
     return rows

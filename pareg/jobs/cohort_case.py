@@ -18,9 +18,9 @@ from pareg.io.inputs import fingerprint
 from pareg.io.result import Result
 from pareg.io.result_file import METRICS, read_result
 from pareg.io.staging import staged_file
+from pareg.io.study_file import STATES
 from pareg.pipelines.registry import DEFAULTS
 
-STATES = ".cases"
 UNIMPORTANT = ("threads", "device", "overwrite", "report", "track")
 """Options that leave a case's figures as they are."""
 Content = tuple[str, str | None] | None
@@ -28,10 +28,14 @@ Content = tuple[str, str | None] | None
 
 def content_of(file: str | PathLike[str]) -> Content:
     """As `Input.content`; None for a file that cannot be read."""
-    path, variable = split_variable(file)
     with suppress(InputError):
-        return fingerprint(path), variable
+        return fingerprint(file), split_variable(file)[1]
     return None
+
+
+def result_mark(folder: Path) -> str | None:
+    """Tells one result in a folder from the next."""
+    return fingerprint(folder / METRICS) if (folder / METRICS).exists() else None
 
 
 @dataclass(frozen=True)
@@ -75,11 +79,8 @@ class Case:
         with staged_file(self._file, [], overwrite=True) as path:
             path.write_text(json.dumps(state), "utf-8")
 
-    def _result_mark(self) -> str | None:
-        return fingerprint(self.out / METRICS) if (self.out / METRICS).exists() else None
-
     def begin(self) -> None:
-        self.note(earlier=self._result_mark(), error=None, refused_by=None, unwritten=False)
+        self.note(earlier=result_mark(self.out), error=None, refused_by=None, unwritten=False)
 
     def fail(self, error: Exception) -> None:
         """A file that this version cannot read stays so until it changes; anything else is worth another try."""
@@ -97,7 +98,7 @@ class Case:
         with suppress(InputError):
             found, state = read_result(self.out), self.state
             read = {source.role: source.content for source in found.inputs}
-            fresh = "earlier" in state and state["earlier"] != self._result_mark()
+            fresh = "earlier" in state and state["earlier"] != result_mark(self.out)
             if fresh and (state.get("adopted") or self.contents.items() <= read.items()):
                 return found
         return None

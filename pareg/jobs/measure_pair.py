@@ -1,5 +1,7 @@
-"""Measuring a registered pair."""
+"""Measuring registered scans: one pair, or all pairs that share a baseline."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,58 +10,126 @@ import torch
 
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
-from pareg.io.formats import write_image
-from pareg.io.layout import Layout, read_image
-from pareg.io.rois import ROI_SUFFIXES, read_boxes, read_rois
+from pareg.core.image import Image, Volume
+from pareg.io.formats import format_for, write_image
+from pareg.io.inputs import Input
+from pareg.io.layout import read_image
+from pareg.io.signals import relocated, scan_amplitudes, scan_maps
 from pareg.io.tables import write_rows
 from pareg.jobs.registration import Registration
-from pareg.measurement.volumes import PairChange, Selector
+from pareg.jobs.scan_regions import read_regions
+from pareg.measurement.turnover import turnover_map, turnover_rows
+from pareg.measurement.vasculature import ScanVisit, Vasculature
+from pareg.measurement.volumes import Place, Volumes
 from pareg.pipelines.pairs.scan import prepare_pair
-from pareg.reports import figures, measure_figures
+from pareg.reports.figures import png
+from pareg.reports.turnover_figure import turnover_figure
+
+MASKS = ("fixed_mask", "moving_mask", "depth_map")
+COLUMNS = {"vessel_volume": "volume", "vessel_area": "area", "vessel_length": "length", "signal": "mean_signal"}
+COLUMNS |= {f"unstretched_vessel_{size}": f"unstretched_{size}" for size in ("volume", "area")}
+"""Where a quantity's name in volumes.csv is not that in study.csv."""
 
 
-def _lookup(mask: np.ndarray, grid: Grid) -> Selector:
-    def select(points: np.ndarray) -> np.ndarray:
-        index = np.rint(grid.to_index(points)).astype(int).clip(0, np.array(grid.shape) - 1)
-        return grid.contains(points) & mask[tuple(index.T)]
-
-    return select
-
-
-def _within(box: np.ndarray) -> Selector:
-    return lambda points: ((points >= box[0]) & (points <= box[1])).all(1)
+def read_scan(saved: Registration, role: str, grid: Grid) -> tuple[Image, dict[str, np.ndarray]]:
+    """A scan where its result has it, and the maps that its wavelengths give."""
+    source = saved.result.input(role)
+    layout = relocated(source.layout, saved.result.inputs, "extinction")
+    scan = scan_amplitudes(replace(read_image(source.located(), layout), grid=grid), layout)
+    return scan, {name: image.values for name, image in scan_maps(scan, layout).items()}
 
 
-def _regions(path: Path | None, fixed: Grid, layout: Layout) -> dict[str, Selector]:
-    if path is None:
-        return {"all": lambda points: np.ones(len(points), bool)}
-    if path.suffix.lower() == ".json":
-        return {name: _within(box) for name, box in read_boxes(path, fixed.ndim).items()}
-    if path.suffix.lower() in ROI_SUFFIXES:
-        if fixed.ndim == 3:
-            raise InputError(f"{path}: Fiji's regions are flat; for volumes give a label map or JSON boxes")
-        masks = {}
-        for roi in read_rois(path):
-            if not hasattr(roi, "pixels"):
-                raise InputError(f"{path}: {roi.name} is a line, and a pair is measured in areas")
-            masks[roi.name] = np.zeros(fixed.shape, bool)
-            masks[roi.name][roi.pixels(fixed.shape)] = True
-        return {name: _lookup(mask, fixed) for name, mask in masks.items()}
-    image = read_image(path, layout.fitted_to(path)).placed_like(fixed)
-    labels, grid = np.unique(image.values), image.grid
-    if len(labels) > 256 or (grid.ndim, grid.unit) != (fixed.ndim, fixed.unit):
-        raise InputError(f"{path} must be a map of at most 255 labels in the fixed image's space")
-    return {f"label {label:g}": _lookup(image.channels[0] == label, grid) for label in labels[labels > 0].tolist()}
+def read_map(source: Input, scan: Input, grid: Grid) -> np.ndarray:
+    """A further map of a scan, on that scan's voxels."""
+    file = source.located()
+    image = read_image(file, scan.layout.for_further(file, scan.places, scan.variable))
+    if image.values.shape != grid.shape or image.kind == "colour":
+        raise InputError(f"{file} is not measured: a map needs one value for each voxel of its scan")
+    return image.values
 
 
-def measure_pair(saved: Registration, rois: Path | None, out: Path, device: torch.device) -> list[dict]:
-    sources, layout = [source for source in saved.result.inputs if source.kind != "points"], saved.scans[0].layout
-    images: dict[str, Any] = {source.role: read_image(source.located(), source.layout) for source in sources}
-    scans = prepare_pair(**images, device=device, dark_vessels=saved.result.settings["dark_vessels"])
-    change = PairChange(*scans, saved.deformation)
-    rows = list(change.table(_regions(rois, saved.fixed, layout)))
-    write_rows(out / "volumes.csv", rows)
-    write_rows(out / "changes.csv", change.change_table(), ["change"])
-    write_image(out / "changes.nii.gz", change.changes)
-    (out / "changes.png").write_bytes(figures.png(measure_figures.gains_and_losses(change)))
-    return rows
+@dataclass(frozen=True)
+class MeasuredScans:
+    vessels: Vasculature
+    places: list[Place]
+
+    def table(self, visit: int) -> list[dict[str, Any]]:
+        """The rows of volumes.csv."""
+        unit, rows = self.vessels.grid.unit, []
+        for place in self.places:
+            row: dict[str, Any] = {"region": place.region}
+            row[f"depth_from_{unit}"], row[f"depth_to_{unit}"] = place.depths
+            names = [COLUMNS.get(reading.quantity, reading.quantity) for reading in place.readings]
+            *readings, seen = zip(names, place.readings, strict=True)
+            # Volume and signal lead, in the order in which spreadsheets may count on them.
+            leading = [readings[0], readings[names.index("mean_signal")]]
+            for group in (leading, *([other] for other in readings if other not in leading)):
+                for scan, number in (("fixed", 0), ("moving", visit)):
+                    for name, reading in group:
+                        suffix = f"_{reading.unit}" if reading.unit.startswith(unit) else ""
+                        row[f"{scan}_{name}{suffix}"] = _known(reading.values[number])
+                for name, reading in group:
+                    titles = (f"{name}_{part}_percent" for part in ("change", "low", "high"))
+                    row |= dict(zip(titles, map(_known, reading.percents[visit]), strict=True))
+            empty = [reading for reading in place.readings if np.isnan(reading.values[[0, visit]]).any()]
+            reasons = dict.fromkeys(reading.reason for reading in empty)
+            rows.append(row | {"share_seen": float(seen[1].values[0]), "reason": "; ".join(reasons)})
+        return rows
+
+    def write(self, visit: int, out: Path) -> None:
+        """The files of one follow-up."""
+        grid, changes = self.vessels.grid, turnover_map(self.vessels, visit)
+        write_rows(out / "volumes.csv", self.table(visit))
+        columns = ["change", f"span_{grid.unit}", *"xyz"[: grid.ndim]]
+        write_rows(out / "changes.csv", turnover_rows(self.vessels, visit), columns)
+        write_image(out / f"changes.{format_for('nii.gz', changes.grid)}", changes)
+        (out / "changes.png").write_bytes(png(turnover_figure(self.vessels, visit)))
+
+
+def _known(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def measure_scans(
+    results: Sequence[Registration],
+    rois: str | None,
+    maps: Sequence[Mapping[str, Input]],
+    device: torch.device,
+    notes: list[str],
+) -> MeasuredScans:
+    """`results` share their fixed scan. `maps` has, for that and then for each moving one, further maps by name."""
+    baseline, grid = results[0].result.input("fixed"), results[0].fixed
+    regions = read_regions(rois, baseline, grid, notes)
+    (fixed, fixed_maps), visits = read_scan(results[0], "fixed", grid), list[ScanVisit]()
+    for saved in results:
+        moving, moving_maps = read_scan(saved, "moving", saved.moving)
+        masks: dict[str, Any] = {
+            source.role: read_image(source.located(), source.layout)
+            for source in saved.result.inputs
+            if source.role in MASKS
+        }
+        first, later = prepare_pair(fixed, moving, device, **masks, dark_vessels=saved.dark_vessels)
+        error = saved.error and Volume(torch.from_numpy(saved.error.values.astype(np.float32)), saved.error.grid)
+        visits += [] if visits else [ScanVisit(first, maps=fixed_maps)]
+        visits.append(ScanVisit(later, saved.deformation, error, moving_maps, first if first.mask else None))
+    scans = [baseline, *(saved.result.input("moving") for saved in results)]
+    for visit, scan, sources in zip(visits, scans, maps, strict=True):
+        for name, source in sources.items():
+            try:
+                visit.maps[name] = read_map(source, scan, visit.scan.image.grid)
+            except InputError as fault:
+                notes.append(str(fault))
+    vessels = Vasculature(visits)
+    if not len(vessels.pieces):
+        raise InputError("no vessel was found in any of the scans")
+    return MeasuredScans(vessels, list(Volumes(vessels).places(regions)))
+
+
+def measure_pair(
+    saved: Registration, rois: str | None, out: Path, device: torch.device, notes: list[str]
+) -> list[dict[str, Any]]:
+    further = [source for source in saved.result.inputs_as("also") if source.kind == "image" and source.name]
+    maps = {f"{source.variable or str(source.name).partition('.')[0]}": source for source in further}
+    measured = measure_scans([saved], rois, [{}, maps], device, notes)
+    measured.write(1, out)
+    return measured.table(1)

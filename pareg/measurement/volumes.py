@@ -1,123 +1,217 @@
-"""Vessel volume, signal and change in a registered pair."""
+"""A subject's vessels summed by region and layer, at every visit, each with the interval of its change."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import torch
-from scipy import ndimage
-from torch.nn import functional
 
-from pareg.core.deformation import Deformation
-from pareg.core.filters import dilate
-from pareg.core.image import Image, Volume
-from pareg.core.resample import resample_volume
-from pareg.core.vesselness import VESSEL_LEVEL
-from pareg.evaluation.tissue import Tissue
-from pareg.pipelines.pairs.scan import Scan
+from pareg.measurement.intervals import COMMON_ERROR, Z, margin, relative_errors, scatter, stretch_means, stretches
+from pareg.measurement.lumen import NoiseFloor
+from pareg.measurement.vasculature import Vasculature
 
-LOST, GAINED = 1, 2
-SMALLEST_CHANGE = 12
-"""Working voxels."""
 Selector = Callable[[np.ndarray], np.ndarray]
-"""Which of (n, d) fixed points belong to a region."""
+"""Which of (n, d) points of the baseline belong to a region."""
+TISSUE_POINTS = 100_000
+"""The tissue between the vessels is read at about this many places in the scan."""
+SKIN_STEPS = 3
+"""In working voxels: down to here, a signal is the skin's."""
+LIT = ("signal", "hbt")
+"""What is in proportion to the light."""
 
 
-def _local_peak(volume: Volume, reach: float) -> Volume:
-    """The maximum within about `reach`, on cells of half that size."""
-    pool = functional.max_pool3d if volume.grid.ndim == 3 else functional.max_pool2d
-    cells = np.maximum(np.rint(reach / 2 / volume.grid.spacing), 1).astype(int).tolist()
-    pooled = pool(volume.values[None], cells, ceil_mode=True)[0]
-    peaks = torch.from_numpy(ndimage.maximum_filter(pooled.cpu().numpy(), 5))  # separable, as torch's pooling is not
-    return Volume(peaks, volume.grid.resized(peaks.shape))
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One quantity in one place. Arrays have a value for each visit, NaN where there is none."""
+
+    quantity: str
+    unit: str
+    values: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+    """The ends of the 95% interval of the change since the baseline."""
+    reason: str = ""
+    """Why a value is NaN."""
+
+    @property
+    def percents(self) -> np.ndarray:
+        """(visits, 3): the change and its interval, in percent of the baseline."""
+        changes = np.transpose([self.values - self.values[0], self.lows, self.highs])
+        return 100 * changes / (self.values[0] if self.values[0] > 0 else np.nan)
 
 
-def vessel_voxels(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
-    """The points and raw values of the scan's own voxels that lie at a vessel and above half of its local peak."""
-    grid = scan.image.grid
-    near = functional.interpolate(
-        dilate(scan.vessel_mask, [1] * grid.ndim)[None, None].byte(), grid.shape, mode="nearest-exact"
-    )
-    index = near[0, 0].nonzero()
-    points = grid.to_points(index.cpu().numpy())
-    inside = scan.full.values[tuple(index.T)].cpu().numpy() > _local_peak(scan.full, 2 * scan.step).at(points) / 2
-    return points[inside], scan.image.channels[(slice(None), *index.cpu().numpy()[inside].T)].mean(0, float)
+@dataclass(frozen=True)
+class Place:
+    region: str
+    layer: int
+    """From 1; 0 is all depths."""
+    depths: tuple[float, float]
+    readings: list[Reading]
 
 
-class PairChange:
-    """Each scan is measured on its own voxels, since a warp changes volumes; the deformation only places them."""
+def _reading(quantity: str, unit: str, values: np.ndarray, margins: list[float], reason: str = "") -> Reading:
+    changes, halves = values - values[0], np.array([np.nan, *margins])
+    return Reading(quantity, unit, values, changes - halves, changes + halves, reason)
 
-    def __init__(self, fixed: Scan, moving: Scan, deformation: Deformation) -> None:
-        self.fixed, self.moving, self.deformation = fixed, moving, deformation
-        self.tissues = Tissue(fixed), Tissue(moving)
 
-    def shared(self, points: np.ndarray) -> np.ndarray:
-        """Which (n, d) fixed points both scans saw and lit."""
-        seen = np.ones(len(points), bool)
-        for tissue, own in zip(self.tissues, (points, self.deformation.to_moving(points)), strict=True):
-            seen &= tissue.scan.allows(own) & tissue.lit(own)
-        return seen
+def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Along the last axis, without NaN."""
+    weights = weights * np.isfinite(values)
+    return (np.nan_to_num(values) * weights).sum(-1) / np.where(weights.any(-1), weights.sum(-1), np.nan)
 
-    def table(self, regions: dict[str, Selector]) -> Iterator[dict[str, Any]]:
-        """A row for each region and depth layer."""
-        unit, starts = self.fixed.image.grid.unit, self.tissues[0].layers()
-        size = f"{'volume' if self.fixed.image.grid.ndim == 3 else 'area'}_{unit}{self.fixed.image.grid.ndim}"
-        found = {}
-        for name, scan in (("fixed", self.fixed), ("moving", self.moving)):
-            points, values = vessel_voxels(scan)
-            points = points if scan is self.fixed else self.deformation.to_fixed(points)
-            seen = self.shared(points)
-            found[name] = scan.image.grid.voxel_volume, points[seen], values[seen], self.tissues[0].depth(points[seen])
-        layers = [(0.0, np.inf), *zip(starts, [*starts[1:], np.inf], strict=True)]
-        for region, select in regions.items():
-            for low, high in dict.fromkeys(layers):
-                row: dict[str, Any] = {"region": region, f"depth_from_{unit}": low, f"depth_to_{unit}": high}
-                for name, (voxel, points, values, depth) in found.items():
-                    own = values[select(points) & (depth.clip(0) >= low) & (depth < high)]
-                    row |= {f"{name}_{size}": len(own) * voxel, f"{name}_mean_signal": own.mean() if len(own) else None}
-                yield row
+
+class Volumes:
+    """Arrays are (visits, pieces), as in `Vasculature`."""
+
+    def __init__(self, vessels: Vasculature) -> None:
+        self.vessels, self.groups = vessels, stretches(vessels.pieces)
+        self.lengths, self.later = vessels.lengths * (vessels.calibres > 0), range(1, len(vessels.visits))
+        self.kept = (self.lengths > 0) & (self.lengths[0] > 0)
+        """Shown both by the visit and by the baseline."""
+        ratios = [np.log(row[kept] / self.lengths[0, kept]) for row, kept in zip(self.lengths, self.kept, strict=True)]
+        self.stretch = np.exp([row.clip(*np.percentile(row, [15, 85])).mean() if len(row) else 0.0 for row in ratios])
+        """For each visit, the factor by which posture or the cup has lengthened the vessels of the whole scan."""
+        self.unit, self.ndim = vessels.grid.unit, vessels.grid.ndim
+
+    def _errors(self, sizes: np.ndarray, power: int) -> dict[int, np.ndarray]:
+        """By visit, for a size that goes with this power of the radius."""
+        variances = power**2 * (self.vessels.variances + self.vessels.variances[0])
+        return {visit: relative_errors(sizes[[0, visit]], variances[visit], self.groups) for visit in self.later}
+
+    def _total(self, quantity: str, power: int, sizes: np.ndarray, inside: np.ndarray) -> Reading:
+        """A sum of lengths times the radius to this `power`. Its interval holds the change without the stretch too."""
+        errors, sizes, margins = self._errors(sizes, power), sizes * inside, []
+        for visit in self.later:
+            kept, (first, now) = self.kept[visit], sizes[[0, visit]]
+            parts = kept * (first + now) / 2, errors[visit], ~kept * (now - first)
+            margins.append(margin(*parts, self.groups, COMMON_ERROR if power else COMMON_ERROR / 2))
+        reading = _reading(quantity, f"{self.unit}{power + 1 if power else ''}", sizes.sum(1), margins)
+        undone = reading.values / self.stretch - reading.values
+        return replace(reading, lows=reading.lows + undone.clip(max=0), highs=reading.highs + undone.clip(0))
+
+    def _unstretched(self, volume: Reading) -> Reading:
+        undone = volume.values / self.stretch - volume.values
+        lows, highs = volume.lows + undone.clip(0), volume.highs + undone.clip(max=0)
+        return Reading(f"unstretched_{volume.quantity}", volume.unit, volume.values + undone, lows, highs)
+
+    def _composition(self, values: np.ndarray, shares: np.ndarray, visit: int) -> np.ndarray:
+        """What each lost or gained piece does to a mean."""
+        beyond = np.nan_to_num(values - _mean(values, shares)[:, None]) * shares
+        return ~self.kept[visit] * (beyond[visit] - beyond[0])
+
+    def _calibre(self, inside: np.ndarray) -> Reading:
+        calibres, weights = self.vessels.calibres, self.lengths * inside
+        shares, errors, margins = weights / weights.sum(1, keepdims=True).clip(1e-30), self._errors(calibres, 1), []
+        for visit in self.later:
+            parts = (
+                self.kept[visit] * calibres[0] * shares[0],
+                errors[visit],
+                self._composition(calibres, shares, visit),
+            )
+            margins.append(margin(*parts, self.groups, COMMON_ERROR / (self.ndim - 1)))
+        return _reading("calibre", self.unit, _mean(calibres, weights), margins, "no vessel")
+
+    def _variation(self, values: np.ndarray, visit: int) -> float:
+        """How much a change differs from vessel to vessel. Light varies over a whole scan, so it never averages out."""
+        known = self.kept[visit] & np.isfinite(values[[0, visit]]).all(0)
+        changes = stretch_means(values[visit] - values[0], 1.0 * known, self.groups)
+        return scatter(changes[np.isfinite(changes)])
+
+    def _relit(self, reading: Reading) -> Reading:
+        """A signal's interval, widened by the factor by which the light may differ."""
+        signal = self.vessels.means["signal"]
+        logs = np.log(np.where(signal > 0, signal, np.nan))
+        factors = np.exp([np.nan, *(Z * self._variation(logs, visit) for visit in self.later)])
+        less, more = np.abs(reading.values) * np.array([1 - 1 / factors, factors - 1])
+        changes = reading.values - reading.values[0]
+        lows, highs = (
+            changes - np.hypot(changes - reading.lows, less),
+            changes + np.hypot(reading.highs - changes, more),
+        )
+        return replace(reading, lows=lows, highs=highs)
+
+    def _inside_vessels(self, name: str, inside: np.ndarray) -> Reading:
+        """The signal's mean by volume, or a map's by volume and signal."""
+        values, weights, margins = self.vessels.means[name], self.vessels.volumes * inside, []
+        if name != "signal" and not self.vessels.visits[0].scan.dark_vessels:
+            weights = weights * np.nan_to_num(self.vessels.means["signal"]).clip(0)
+        means, shares = _mean(values, weights), weights / weights.sum(1, keepdims=True).clip(1e-30)
+        for visit in self.later:
+            changed = np.bincount(self.groups, self._composition(values, shares, visit))
+            spread = 0.0 if name in LIT else self._variation(values, visit)
+            margins.append(Z * float(np.linalg.norm([spread, *changed])))
+        reason = "no vessel" if name == "signal" else f"no vessel has a value of {name} at this visit"
+        reading = _reading(name, "fraction" if name == "so2" else "a.u.", means, margins, reason)
+        return self._relit(reading) if name in LIT else reading
 
     @cached_property
-    def changes(self) -> Image:
-        """On the fixed working grid: `LOST` or `GAINED` where one scan has a clear vessel and the other no trace."""
-        grid = self.fixed.work.grid
-        pairs = [
-            (scan.vessels, scan.work.blurred(0.7 * scan.step).values - scan.work.blurred(2 * scan.step).values)
-            for scan in (self.fixed, self.moving)
-        ]
-        ways = Deformation.identity(grid), self.deformation
-        vessels, contrast = zip(
-            *(
-                [resample_volume(Volume(values, own.grid), way, grid).values for values in (own.values, ridges)]
-                for (own, ridges), way in zip(pairs, ways, strict=True)
-            ),
-            strict=True,
-        )
-        both = (vessels[0] > VESSEL_LEVEL) & (vessels[1] > VESSEL_LEVEL)
-        typical = [own[both].median() if both.any() else torch.nan for own in contrast]
-        result = np.zeros(grid.shape, np.uint8)
-        for code, own, other in ((LOST, 0, 1), (GAINED, 1, 0)):
-            nearby = dilate(vessels[other] > VESSEL_LEVEL, [1] * grid.ndim)
-            # Fainter is not gone: light and wavelength change a vessel's brightness severalfold.
-            absent = contrast[other] / typical[other] < 0.4 * contrast[own] / typical[own]
-            index = ((vessels[own] > 1.25 * VESSEL_LEVEL) & absent & ~nearby).nonzero().cpu().numpy()
-            mask = np.zeros(grid.shape, bool)
-            mask[tuple(index[self.shared(grid.to_points(index))].T)] = True
-            parts, _ = ndimage.label(mask, np.ones((3,) * grid.ndim))
-            result[mask & (np.bincount(parts.ravel()) >= SMALLEST_CHANGE)[parts]] = code
-        return Image(result, grid)
+    def _tissue(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Points of the baseline, their depths, whether all visits saw them, and each one's diffuse signal there."""
+        vessels, grid = self.vessels, self.vessels.grid
+        points = grid.coarsened(grid.spacing_for(TISSUE_POINTS)).points().reshape(-1, grid.ndim)
+        depths = vessels.visits[0].tissue.depth(points)
+        points, depths = points[depths >= 0], depths[depths >= 0]
+        seen, signals = np.ones(len(points), bool), np.empty((len(vessels.visits), len(points)))
+        for visit, row in zip(vessels.visits, signals, strict=True):
+            there, own = visit.from_baseline(points), visit.scan.image.grid
+            seen[seen] = visit.covers(there[seen])
+            row[:] = visit.signal[tuple(np.rint(own.to_index(there)).astype(int).clip(0, np.array(own.shape) - 1).T)]
+        diffuse = seen & (depths >= SKIN_STEPS * vessels.step * (grid.ndim == 3))
+        for sigma in np.unique(vessels.pieces.sigmas):
+            distances = vessels.pieces[vessels.pieces.sigmas == sigma].nearest(points[diffuse], 4 * sigma)[0]
+            diffuse[diffuse] = np.isinf(distances)
+        return points, depths, seen, np.where(diffuse, signals, np.nan)
 
-    def change_table(self) -> list[dict[str, Any]]:
-        """A row for each connected piece of `changes`, the longest first."""
-        grid, rows = self.changes.grid, []
-        for code, name in ((LOST, "lost"), (GAINED, "gained")):
-            parts, _ = ndimage.label(self.changes.values == code, np.ones((3,) * grid.ndim))
-            for index in ndimage.value_indices(parts, ignore_value=0).values():
-                points = grid.to_points(np.transpose(index))
-                centre = points[np.linalg.norm(points - points.mean(0), axis=1).argmin()]
-                place = dict(zip("xyz", centre.tolist(), strict=False))
-                rows.append(
-                    {"change": name, f"span_{grid.unit}": float(np.linalg.norm(np.ptp(points, axis=0))), **place}
-                )
-        return sorted(rows, key=lambda row: -row[f"span_{grid.unit}"])
+    @cached_property
+    def _floors(self) -> list[float]:
+        return [NoiseFloor.of(visit.signal).level for visit in self.vessels.visits]
+
+    def _diffuse(self, signals: np.ndarray) -> Reading:
+        """Above the mean of rectified noise. A bright place has less of that, so the interval spans its change."""
+        means, margins = _mean(signals, np.ones(signals.shape)) - self._floors, []
+        for visit in self.later:
+            changes = signals[visit] - signals[0]
+            changes = changes[np.isfinite(changes)]
+            noise = changes.std() / np.sqrt(len(changes)) if len(changes) > 1 else np.nan
+            margins.append(Z * noise + abs(self._floors[visit] - self._floors[0]))
+        return self._relit(_reading("diffuse_signal", "a.u.", means, margins, "no tissue between vessels was seen"))
+
+    def _why_unseen(self, inside: np.ndarray) -> str:
+        vessels = self.vessels
+        causes = {
+            "a visit did not see or light this place": ~vessels.covered.all(0),
+            "the registration is too uncertain here": ~vessels.located.all(0),
+            "a visit could not have shown the vessels here": ~vessels.detectable.all(0),
+            "the vessels here are neither clearly kept nor clearly changed": ~vessels.compared / 2,
+        }
+        return max(causes, key=lambda cause: causes[cause][inside].sum())
+
+    def _readings(self, inside: np.ndarray, among: np.ndarray) -> list[Reading]:
+        """Of the pieces `inside`, and `among` the points of `_tissue`."""
+        vessels, (_, _, seen, signals), count = self.vessels, self._tissue, len(self.lengths)
+        volume = self._total(
+            "vessel_volume" if self.ndim == 3 else "vessel_area", self.ndim - 1, vessels.volumes, inside
+        )
+        readings = [volume, self._total("vessel_length", 0, self.lengths, inside), self._calibre(inside)]
+        readings += [*(self._inside_vessels(name, inside) for name in vessels.means), self._unstretched(volume)]
+        if inside.any():
+            share = float(np.average(vessels.compared[inside], weights=vessels.pieces.lengths[inside]))
+        else:
+            share = float(seen[among].mean()) if among.any() else 0.0
+        if not share:
+            none, reason = np.full(count, np.nan), self._why_unseen(inside) if (inside.any() or among.any()) else ""
+            reason = reason or "the scan has no tissue here"
+            readings = [Reading(reading.quantity, reading.unit, none, none, none, reason) for reading in readings]
+        share_seen = _reading("share_seen", "fraction", np.full(count, share), [np.nan] * (count - 1))
+        return [*readings, self._diffuse(signals[:, among]), share_seen]
+
+    def places(self, regions: Mapping[str, Selector]) -> Iterator[Place]:
+        """Each region at all depths, and then by layer."""
+        vessels, (points, depths, _, _) = self.vessels, self._tissue
+        starts = vessels.visits[0].tissue.layers(vessels.pieces.centres)
+        layers = dict.fromkeys([(0.0, np.inf), *zip(starts, [*starts[1:], np.inf], strict=True)])
+        for region, select in regions.items():
+            inside, among = select(vessels.pieces.centres), select(points)
+            for number, (low, high) in enumerate(layers):
+                within = [(low <= depth) & (depth < high) for depth in (vessels.depths, depths)]
+                yield Place(region, number, (low, high), self._readings(inside & within[0], among & within[1]))

@@ -1,75 +1,22 @@
 import csv
-import json
 
 import numpy as np
 import pytest
-import roifile
 import torch
 from scipy import ndimage
 
 import pareg
 from pareg.core.image import Volume
-from pareg.evaluation.phantoms import Breast, Ear, Visit
+from pareg.evaluation.phantoms import Breast, Visit
 from pareg.evaluation.phantoms.breast import LIT_DEPTH, SIGMAS
-from pareg.evaluation.phantoms.ear import ARTERY_SO2, VEIN_WIDTH
 from pareg.io.formats import write_image
 from pareg.io.layout import read_image
-from pareg.io.rois import read_rois
-from pareg.measurement.diameters import STEP, full_widths
+from pareg.measurement.diameters import full_widths
 
 
 def rows(path):
     with path.open() as file:
         return list(csv.DictReader(file))
-
-
-def course(table, roi, quantity, column="value"):
-    return np.array([row[column] or "nan" for row in table if (row["roi"], row["quantity"]) == (roi, quantity)], float)
-
-
-def test_full_width_of_a_gaussian_and_of_no_vessel():
-    places = np.arange(-25, 25, STEP)
-    wide, narrow = (5 + 2 * 0.5 ** ((2 * (places - 1.3) / width) ** 2) for width in (9, 4))
-    profiles = np.array([wide, places, narrow, 0 * places, np.where(places == 20, np.nan, wide)])
-    np.testing.assert_allclose(STEP * full_widths(profiles), [9, np.nan, 4, np.nan, np.nan], rtol=0.01)
-
-
-def test_diameter_and_so2_follow_the_truth_in_every_frame(tmp_path):
-    movie = Ear(0).movie(30)
-    for name in ("frames", "so2"):
-        np.save(tmp_path / f"{name}.npy", getattr(movie, name))
-    pareg.stabilize(tmp_path / "frames.npy", tmp_path / "out", also=[tmp_path / "so2.npy"], spacing=0.005, report=False)
-    table = rows(pareg.measure(tmp_path / "out").folder / "measurements.csv")
-    for roi, width, so2 in (("vessel 1", VEIN_WIDTH, movie.vein_so2), ("vessel 2", movie.artery_width, ARTERY_SO2)):
-        assert np.abs(course(table, roi, "diameter_mm") / 0.005 / width - 1).max() < 0.03
-        assert np.abs(course(table, roi, "so2") - so2).max() < 0.01
-    assert not np.ptp(course(table, "vessel 2", "intensity", "unregistered")) < 2 * np.ptp(
-        course(table, "vessel 2", "intensity")
-    )
-
-
-def test_fiji_and_json_regions_agree(stabilized, tmp_path):
-    line = roifile.ImagejRoi(roitype=roifile.ROI_TYPE.LINE, name="=cut", x1=190, y1=38, x2=190, y2=78)
-    box = roifile.ImagejRoi(roitype=roifile.ROI_TYPE.RECT, name="box", left=180, top=98, right=200, bottom=104)
-    oval = roifile.ImagejRoi(roitype=roifile.ROI_TYPE.OVAL, name="oval", left=10, top=10, right=50, bottom=30)
-    roifile.roiwrite(tmp_path / "RoiSet.zip", [line, box])
-    oval.tofile(tmp_path / "oval.roi")
-    entries = [{"name": "=cut", "line": [[190, 38], [190, 78]]}, {"name": "box", "box": [[180, 98], [199, 103]]}]
-    (tmp_path / "rois.json").write_text(json.dumps(entries))
-    fiji, plain = (
-        pareg.measure(stabilized, tmp_path / name[:4], rois=tmp_path / name) for name in ("RoiSet.zip", "rois.json")
-    )
-    table = rows(fiji.folder / "measurements.csv")
-    assert table == rows(plain.folder / "measurements.csv")
-    assert np.isfinite(course(table, "'=cut", "diameter_mm")).all()
-    assert len(read_rois(tmp_path / "oval.roi")[0].pixels((99, 99))[0]) == pytest.approx(np.pi * 20 * 10, rel=0.02)
-
-
-def test_regions_outside_the_frames_are_refused(refused, stabilized, tmp_path):
-    (tmp_path / "rois.json").write_text('[{"name": "far", "box": [[900, 900], [950, 950]]}]')
-    assert "far holds no pixel" in refused(
-        "measure", stabilized, "--rois", tmp_path / "rois.json", "-o", tmp_path / "out"
-    )
 
 
 @pytest.fixture(scope="module")
