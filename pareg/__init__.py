@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pareg.jobs.stabilize import stabilize as stabilize
     from pareg.jobs.watch import watch as watch
     from pareg.pipelines.sequences.stabilizer import Stabilizer as Stabilizer
+    from pareg.viewer.window import view as view
 
 __version__ = "0.1.0"
 _HOMES = {
@@ -48,6 +49,7 @@ _HOMES = {
         )
     },
     "train": "bundles.train",
+    "view": "viewer.window",
 }
 __all__ = list(_HOMES)
 

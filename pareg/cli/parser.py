@@ -73,6 +73,9 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     ui.add_argument("result", metavar="OUT")
     ui.add_argument("--port", type=int, help="default: 5000")
 
+    view = command("view", "open a result in napari, to look at it, draw ROIs or click landmarks")
+    view.add_argument("result", metavar="OUT")
+
     add_measure(command("measure", "measure vessels in a result or a cohort: diameter, sO2, volume gained and lost"))
 
     add_batch(command("batch", "run a cohort on Dask; a rerun does only what is missing"))

@@ -43,6 +43,16 @@ class Outcome(ABC):
     def report(self) -> tuple[str, bytes] | None:
         """The page and its first picture, while the inputs are at hand."""
 
+    def _repr_html_(self) -> str:
+        """In a notebook: the verdict and the overlay."""
+        from pareg.reports.pages import notebook_html
+
+        if self.folder and (self.folder / OVERLAY).exists():
+            return notebook_html(self.result, (self.folder / OVERLAY).read_bytes())
+        with library_call():
+            page = self.report()
+        return notebook_html(self.result, page[1] if page else None)
+
     def save(
         self, out: str | PathLike[str], *, report: bool = True, track: bool = False, overwrite: bool = False
     ) -> None:
