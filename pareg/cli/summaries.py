@@ -37,10 +37,14 @@ def _result(result: "Result", out: str) -> bool:
         print(f"{len(bad)} blank or broken frame(s) left as they were; metrics.json lists them")
     for note in result.notes:
         print(f"note: {note}")
+    if result.estimated_error is not None:
+        print(f"estimated error: {result.estimated_error:.3f} {result.unit}")
     seconds = result.seconds
     print(f"{out}: estimated in {seconds['estimate']:.1f} s, {seconds['total']:.1f} s in all")
     failed = result.verdict == "failed"
-    print("; ".join([f"verdict: {result.verdict}", *result.reasons]), file=sys.stderr if failed else sys.stdout)
+    verdict = "; ".join([f"verdict: {result.verdict}", *result.reasons])
+    advice = [f"try: {step}" for step in getattr(result, "advice", [])]
+    print(verdict, *advice, sep="\n", file=sys.stderr if failed else sys.stdout)
     return not failed
 
 
@@ -76,6 +80,9 @@ def ui(result: Any, options: dict[str, Any]) -> bool:
     return True
 
 
+view = ui
+
+
 def _rows(
     rows: Sequence[dict[str, Any]], name: str, columns: Sequence[str], judged: Container[str] | None = None
 ) -> bool:
@@ -89,8 +96,12 @@ def _rows(
 
 
 def compare(result: Any, options: dict[str, Any]) -> bool:
+    from pareg.reports.comparison import recommend
+
     columns = ("tre", "estimated_error", "width_change", "folded", "ncc", "dsc", "seconds_estimate", "peak_memory_mb")
     good = _rows(result.rows, "method", columns, result.names.values())
+    advice = recommend([row for row in result.rows if "verdict" in row], result.unit)
+    print(f"{advice.headline}.", *advice.sentences)
     print(f"{result.address or 'pareg ui ' + shlex.quote(str(options['out']))} shows these runs in MLflow")
     return good
 

@@ -52,7 +52,7 @@ def _text(value: Any) -> str:
 
 
 def _file_name(source: Input) -> str | None:
-    return source.path and ":".join(filter(None, (shown_name(source.path), source.variable)))
+    return ":".join(filter(None, (shown_name(source.path), source.variable))) if source.path else None
 
 
 def input_parameters(inputs: Sequence[Input]) -> dict[str, str | None]:
@@ -85,7 +85,7 @@ class Store:
         self.client = database.open_given(self.uri) if self.uri else database.open_local(folder)
         file = database.sqlite_file(self.uri) if self.uri else folder / database.DATABASE
         # A server keeps artifacts itself; a bare database would drop them in the working directory.
-        self.experiment = self._experiment(file and database.artifact_root(file))
+        self.experiment = self._experiment(database.artifact_root(file) if file else None)
 
     def _experiment(self, artifacts: str | None) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT

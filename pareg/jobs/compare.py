@@ -34,7 +34,9 @@ class Comparison:
     """As in results.csv: the best first, and `unregistered` last. A run that crashed has an `error`."""
     names: dict[str, str]
     """For each method of this call, the name of its row and its folder."""
-    address: str | None = None
+    unit: str
+    """Of the errors; empty if every run crashed."""
+    address: str | None
     """Of the table on an MLflow server, if the runs went to one."""
 
 
@@ -200,4 +202,5 @@ def compare(
             check_folder(out / names[method], [METRICS], protected, overwrite)
             _enter(record, names[method], choices[method], ending)
         rows = _write_tables(folder, out, record, report)
-    return Comparison(rows, names, log_comparison(out, record, sources, UNREGISTERED))
+    unit = next((read_result(out / name).unit for name, run in record.runs.items() if run.error is None), "")
+    return Comparison(rows, names, unit, log_comparison(out, record, sources, UNREGISTERED))

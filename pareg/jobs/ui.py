@@ -16,7 +16,8 @@ def ui(result: str | PathLike[str], *, port: int = 5000) -> None:
     """
     if not Path(result).is_dir():
         raise InputError(f"{result} is no folder")
-    command = [sys.executable, "-P", "-m", "pareg.jobs.ui_server", str(Path(result).absolute()), str(port)]
+    command = [sys.executable, "-P", "-W", "ignore", "-m", "pareg.jobs.ui_server"]
+    command += [str(Path(result).absolute()), str(port)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout is not None

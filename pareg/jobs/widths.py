@@ -25,7 +25,7 @@ def _in_pair(saved: "Registration") -> np.ndarray:
     source = saved.result.input("fixed")
     image = read_image(source.located(), source.layout)
     values = to_tensor(image.channels, CPU).float().mean(0).nan_to_num_(0, 0, 0)
-    lines = CentreLines.of(Volume(values.neg_() if saved.result.settings["dark_vessels"] else values, image.grid))
+    lines = CentreLines.of(Volume(values.neg_() if saved.dark_vessels[0] else values, image.grid))
     seen = saved.moving.contains(saved.deformation.to_moving(lines.points))
     return lines.width_changes(saved.deformation.to_moving)[seen]
 
