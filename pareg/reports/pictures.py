@@ -60,10 +60,10 @@ def thumbnail(encoded: bytes, width: int) -> str:
 
 
 def fitted(picture: np.ndarray, width: int, height: int) -> np.ndarray:
-    shrinks = width * height < picture.shape[0] * picture.shape[1]
-    return cv2.resize(
-        picture, (max(width, 1), max(height, 1)), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    )
+    """Down to half the size, linear interpolation skips no pixel, and it is several times faster than the area mean."""
+    skips = 2 * height < picture.shape[0] or 2 * width < picture.shape[1]
+    size = max(width, 1), max(height, 1)
+    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA if skips else cv2.INTER_LINEAR)
 
 
 class ScaleBar(NamedTuple):
