@@ -19,7 +19,7 @@ FEWEST_FRAMES, MOST_FRAMES, READ_PIXELS = 24, 200, 40_000_000
 """The film has as many frames as make up `READ_PIXELS`, since reading them is most of a report's time."""
 FLAGGED_SHARE = 0.25
 """Of the film, kept for flagged frames that even spacing would miss."""
-FILM_BYTES = 8_000_000
+FILM_BYTES = 7_000_000
 LONGEST_SIDE = 1400
 QUALITY = 80
 

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from pareg.io.file_names import without_folders
 from pareg.io.movie_result import MovieResult
+from pareg.io.pair_result import PairResult
 from pareg.io.result import Result
 from pareg.io.result_file import OVERLAY, REPORT
 from pareg.reports import (
@@ -88,16 +89,17 @@ def _result_page(
     return page, pictures.png(pictures.contact_sheet(overlays))
 
 
-def pair_page(review: "PairReview", result: Result) -> tuple[str, bytes]:
+def pair_page(review: "PairReview", result: PairResult) -> tuple[str, bytes]:
     """The page, and overlay.png."""
-    grid = review.fixed.image.grid
+    grid, vessels = review.fixed.image.grid, pair_figures.vessel_pictures(review)
     return _result_page(
         "pair.html",
         result,
-        pair_figures.overlays(review),
+        pair_figures.overlays(review, vessels),
         summary=summary.summarise(result, grid),
-        viewer=pair_viewer.viewer_data(review, getattr(result, "regions", [])),
+        viewer=pair_viewer.viewer_data(review, vessels, [] if result.verdict == "failed" else result.regions),
         solid=grid.ndim == 3,
+        on_vessels=pair_figures.needs_vesselness(review),
         charts=pair_figures.charts(review, result.losses),
     )
 

@@ -5,6 +5,7 @@ from itertools import permutations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pareg.core.grid import Grid
@@ -36,18 +37,37 @@ def project(values: Tensor, axis: int | None) -> np.ndarray:
     return (values if axis is None else values.amax(axis)).cpu().numpy()
 
 
-def overlays(review: "PairReview") -> list[list[Panel]]:
+def needs_vesselness(review: "PairReview") -> bool:
+    """Whether skin in a projection, or the bright tissue around dark vessels, would hide the vessels in an overlay."""
+    return review.fixed.image.grid.ndim == 3 or review.fixed.dark_vessels or review.moving.dark_vessels
+
+
+def vessel_pictures(review: "PairReview") -> dict[str, Tensor]:
+    """The `fixed` scan's vesselness, and the moving one's `before` and `after`, on the working grid.
+
+    A volume's is weighted by the root of its signal: deep vessels stay visible, and crossing ones apart.
+    """
+    vessels = {"fixed": review.fixed.vessels, "before": review.before.vessels, "after": review.after.vessels}
+    if review.fixed.image.grid.ndim == 2:
+        return {name: volume.values for name, volume in vessels.items()}
+    weighted = (*review.before.vessel_images, review.after.vessel_images[1])
+    return {
+        name: torch.from_numpy(np.sqrt((signal * volume.values).clamp_min_(0).cpu().numpy()))
+        for (name, volume), signal in zip(vessels.items(), weighted, strict=True)
+    }
+
+
+def overlays(review: "PairReview", vessels: dict[str, Tensor]) -> list[list[Panel]]:
     """Projections of the fixed (green) and moving (magenta) image, before and after."""
-    grid = review.fixed.work.grid
+    grid, filtered = review.fixed.work.grid, needs_vesselness(review)
+    images = {
+        stage: (vessels["fixed"], vessels[stage]) if filtered else overlay.vessel_images
+        for stage, overlay in zip(STAGES, (review.before, review.after), strict=True)
+    }
     return [
         [
-            Panel(
-                stage.capitalize() + name,
-                green_magenta(project(image, axis) for image in overlay.vessel_images),
-                size,
-                grid.unit,
-            )
-            for stage, overlay in zip(STAGES, (review.before, review.after), strict=True)
+            Panel(stage.capitalize() + name, green_magenta(project(image, axis) for image in both), size, grid.unit)
+            for stage, both in images.items()
         ]
         for axis, name, size in views(grid)
     ]

@@ -16,6 +16,7 @@ from pareg.core.grid import Grid
 from pareg.core.image import Image
 from pareg.core.runtime import in_threads
 from pareg.core.sampling import to_tensor
+from pareg.io.pair_result import Region
 from pareg.reports.pair_figures import directions
 from pareg.reports.pictures import address, jpeg, png
 from pareg.reports.quantities import LENGTH_UNITS, number
@@ -36,8 +37,6 @@ TRIAL_SLICES = 10
 MAP_CELLS = {2: 192, 3: 80}
 """Along the longest side."""
 MOST_REGIONS = 6
-ERROR_RANGE = 3.0
-"""The error map's colours span at least this many voxels, so that a good result looks good throughout."""
 
 
 class Shown(NamedTuple):
@@ -125,20 +124,12 @@ def _signal(review: "PairReview") -> dict[str, Shown]:
     }
 
 
-def _vessels(review: "PairReview") -> dict[str, Shown]:
-    if review.fixed.image.grid.ndim == 2:
-        fixed, before, after = (part.vessels.values for part in (review.fixed, review.before, review.after))
-    else:
-        (fixed, before), (_, after) = review.before.vessel_images, review.after.vessel_images
-    return {
-        name: Shown(values, 0.0, float(values.max()) or 1.0)
-        for name, values in {"fixed": fixed, "before": before, "after": after}.items()
-    }
-
-
 def _maps(review: "PairReview") -> list[dict[str, Any]]:
-    """Each is known in the cells that hold a vessel. Codes 1 to 255 span `low` to `high`; 0 is unknown."""
-    work, image, deformation = review.fixed.work.grid, review.fixed.image.grid, review.after.deformation
+    """Each is known in the cells that hold a vessel. Codes 1 to 255 span `low` to `high`; 0 is unknown.
+
+    The error's middle colour is the verdict's tolerance, so that a good result looks good throughout.
+    """
+    work, deformation = review.fixed.work.grid, review.after.deformation
     grid = work.coarsened(work.extent.max() / MAP_CELLS[work.ndim])
     occupied = np.zeros(grid.shape, bool)
     checked = review.fixed.vessel_mask & (review.after.shared_work.values > 0)
@@ -152,17 +143,12 @@ def _maps(review: "PairReview") -> list[dict[str, Any]]:
         codes[occupied] = np.nan_to_num(np.rint(1 + 254 * ((values - low) / (high - low)).clip(0, 1)))
         return {"name": name, "unit": unit, "low": low, "high": high, "neutral": neutral, "codes": _exact(codes)}
 
-    voxel = image.spacing_for(image.size)
     shifts = np.linalg.norm(deformation.to_moving(points) - points, axis=1)
-    maps = [
-        layer("Displacement", unit, shifts, 0, max(float(shifts.max()), voxel), 0),
+    return [
+        layer("Estimated error", unit, review.error.at(points), 0, 2 * review.errors.tolerance, 0),
+        layer("Displacement", unit, shifts, 0, max(float(shifts.max()), review.fixed.step), 0),
         layer("Expansion (Jacobian)", "×", deformation.determinant(points), 0.5, 1.5, 1),
     ]
-    if (error := getattr(review, "error", None)) is not None:
-        maps.insert(
-            0, layer("Estimated error", unit, error.at(points), 0, ERROR_RANGE * max(voxel, review.fixed.step), 0)
-        )
-    return maps
 
 
 def _axes(grid: Grid) -> list[dict[str, Any]]:
@@ -175,7 +161,7 @@ def _axes(grid: Grid) -> list[dict[str, Any]]:
     return axes
 
 
-def _box(grid: Grid, region: Any) -> dict[str, Any]:
+def _box(grid: Grid, region: Region) -> dict[str, Any]:
     """A region as shares of the viewer's three axes."""
     sides = np.abs(np.linalg.inv(grid.linear)) @ region.size / grid.shape
     return {
@@ -185,11 +171,12 @@ def _box(grid: Grid, region: Any) -> dict[str, Any]:
     }
 
 
-def viewer_data(review: "PairReview", regions: list) -> dict[str, Any]:
+def viewer_data(review: "PairReview", vessels: dict[str, Tensor], regions: list[Region]) -> dict[str, Any]:
     grid, work = review.fixed.image.grid, review.fixed.work.grid
+    filtered = {name: Shown(values, 0.0, float(values.max()) or 1.0) for name, values in vessels.items()}
     contents = {
         "signal": _fitting(_signal(review), grid, SIGNAL_BYTES),
-        "vessels": _fitting(_vessels(review), work, VESSEL_BYTES),
+        "vessels": _fitting(filtered, work, VESSEL_BYTES),
     }
     coarser = {
         name: (grid.size / np.prod(some["fixed"]["shape"])) ** (1 / grid.ndim) for name, some in contents.items()

@@ -42,7 +42,6 @@ SIMILARITY = {
 }
 EVIDENCE = {
     "matched": Quantity("Vessels matched", SHARE, HIGHER),
-    "unmatched_regions": Quantity("Vessels in regions where little matches", SHARE, LOWER),
     "relative_error": Quantity("Estimated error against a vessel's width", "×", LOWER),
     "wrong_regions": Quantity("Vessels in regions that are wrong", SHARE, LOWER),
     "overlap": Quantity("Vessels that both scans cover", SHARE, HIGHER),

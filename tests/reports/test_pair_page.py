@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import pareg
-from pareg.reports.pages import notebook_html
+from pareg.core.deformation import Deformation, node_grid
+from pareg.core.resample import resample
+from pareg.evaluation.pair_review import PairReview
+from pareg.reports.pages import notebook_html, pair_page
 from pareg.reports.quantities import QUANTITIES
 
 
@@ -32,7 +35,7 @@ def test_the_first_screen_says_what_was_done_and_how_well(opened, check_layout, 
         assert text.startswith("Registration of moving.nii to fixed.nii")
         assert f"Method {registered[1].result.method}" in text
         assert "The registration worked" in text
-        assert f"now off by {tre:.2g} mm, or {tre / 1.6:.2g} times the voxel size of 1.6 mm" in text
+        assert f"now off by {tre:.2g} mm, or {tre / 1.6:.2f} times the voxel size of 1.6 mm" in text
         assert not page.locator("nav").count()
         assert str(pair.files[0].parent) not in page.content()
         assert not re.search(r"\w_\w", page.inner_text("#figures"))
@@ -104,6 +107,33 @@ def test_a_click_goes_to_a_vessel_at_its_depth_and_a_drag_pans(opened, check_lay
         page.get_by_label("Zoom").fill("2")
         page.get_by_label("Along x", exact=True).check()
         settled(page)
+        check_layout(page)
+
+
+def test_a_wrong_region_is_yellow_named_and_one_click_away(opened, check_layout, registered, pair, tmp_path):
+    good, grid = registered[1], pair.fixed.grid
+    spoilt = np.median(pair.landmarks[0], axis=0) + np.array([25, 0, 0])
+
+    def slipped(points):
+        near = np.exp(-((np.linalg.norm(points - spoilt, axis=-1, keepdims=True) / 28) ** 4))
+        return good.deformation.to_moving(points + near * [0, 7, 5])
+
+    wrong = Deformation.from_function(slipped, node_grid(grid))
+    review = PairReview(good.review.fixed, good.review.moving, wrong, resample(pair.moving, wrong, grid))
+    result = good.result.model_copy(update=review.metrics())
+    (tmp_path / "report.html").write_text(pair_page(review, result)[0], "utf-8")
+    with opened(tmp_path / "report.html") as page:
+        assert "What to try" in page.inner_text("header")
+        colours = picture(page, "map")
+        yellow = np.argwhere(colours[..., 0] - colours[..., 2] > 100)
+        index = (np.median(yellow, axis=0) / colours.shape[:2] * grid.shape[1:]) - 0.5
+        assert grid.to_points(np.r_[0, index])[:2] == pytest.approx(spoilt[:2], abs=12)
+        assert (colours[..., 2] - colours[..., 0] > 100).sum() > len(yellow)
+        page.get_by_text("Show the region").first.click()
+        page.get_by_text("A slab of").wait_for()
+        page.locator("#map").hover()
+        middle = re.findall(r"= (-?[\d.]+)", page.inner_text("[name=pointer]"))
+        assert list(map(float, middle)) == pytest.approx(result.regions[0].centre[:2], abs=2)
         check_layout(page)
 
 

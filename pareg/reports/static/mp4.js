@@ -2,7 +2,7 @@
 "use strict";
 
 const CODEC = "avc1.420028"; // Baseline profile, level 4.0: up to 1920 by 1088 pixels, and frames in display order.
-const BITS_PER_PIXEL = 1.5, KEY_FRAME_EVERY = 25;
+const BITS_PER_PIXEL = 0.6, KEY_FRAME_EVERY = 25;
 
 const words = (...values) => values.flatMap(value => [value >>> 24, value >>> 16 & 255, value >>> 8 & 255, value & 255]);
 const letters = text => [...text].map(letter => letter.charCodeAt(0));

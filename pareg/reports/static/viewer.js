@@ -67,7 +67,7 @@
     for (const [direction, side, { axis, start, span }] of [["x", "left", right], ["y", "top", down]]) {
       const ends = [start, start + span].map(share => coordinate(axis, share));
       const inside = [Math.max(start, 0), Math.min(start + span, 1)];
-      for (const value of roundTicks(inside.map(share => coordinate(axis, share)), Math.max(6 * (inside[1] - inside[0]) / span, 1))) {
+      for (const value of roundTicks(inside.map(share => coordinate(axis, share)), Math.max(7 * (inside[1] - inside[0]) / span, 1))) {
         const mark = Object.assign(document.createElement("span"), { className: `tick ${direction}`, textContent: value });
         const percent = 100 * (value - ends[0]) / (ends[1] - ends[0]);
         Object.assign(mark.style, side === "left" ? { left: `${percent}%` } : { bottom: `${100 - percent}%` });
