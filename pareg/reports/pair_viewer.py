@@ -4,6 +4,7 @@ A volume's slices stand one below the other, and that column is cut into sheets.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
@@ -11,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pareg.core.filters import resize, scattered
+from pareg.core.filters import scattered
 from pareg.core.grid import Grid
 from pareg.core.image import Image
 from pareg.core.runtime import in_threads
 from pareg.core.sampling import to_tensor
 from pareg.io.pair_result import Region
 from pareg.reports.pair_figures import directions
-from pareg.reports.pictures import address, jpeg, png
+from pareg.reports.pictures import address, fitted, jpeg, png
 from pareg.reports.quantities import LENGTH_UNITS, number
 from pareg.reports.summary import cell_name
 
@@ -65,9 +66,16 @@ def _exact(codes: np.ndarray) -> dict:
     return _sheets(codes.reshape(-1, codes.shape[-1]).__getitem__, codes.shape, png)
 
 
-def _packed(shown: Shown, quality: int) -> dict:
-    rows = shown.values.reshape(-1, shown.values.shape[-1])
-    return _sheets(lambda part: shown.codes(rows[part]), tuple(shown.values.shape), lambda codes: jpeg(codes, quality))
+def _packed(shown: Shown, scale: float, quality: int) -> dict:
+    """On `scale` times as many voxels along each axis. At full size, no copy of the whole is made."""
+    shape, encode = (1, *shown.values.shape)[-3:], partial(jpeg, quality=quality)
+    if scale == 1:
+        rows = shown.values.reshape(-1, shape[-1])
+        return _sheets(lambda part: shown.codes(rows[part]), shape, encode)
+    depth, height, width = (max(int(side * scale), 1) for side in shape)
+    slices = in_threads(lambda one: fitted(shown.codes(one), width, height).ravel(), list(shown.values.reshape(shape)))
+    codes = fitted(np.stack(slices), height * width, depth).reshape(-1, width)
+    return _sheets(codes.__getitem__, (depth, height, width), encode)
 
 
 def _fitting(volumes: dict[str, Shown], grid: Grid, budget: int) -> dict[str, dict]:
@@ -82,13 +90,7 @@ def _fitting(volumes: dict[str, Shown], grid: Grid, budget: int) -> dict[str, di
             break
     voxels = min(affordable, MOST_VOXELS[grid.ndim])
     scale = min((voxels / grid.size) ** (1 / grid.ndim), LONGEST_SIDE / max(grid.shape), 1)
-    if scale < 1:
-        shape = [max(int(side * scale), 1) for side in grid.shape]
-        volumes = {
-            name: shown._replace(values=resize(shown.values.float().nan_to_num(shown.black), shape))
-            for name, shown in volumes.items()
-        }
-    return {name: _packed(shown, quality) for name, shown in volumes.items()}
+    return {name: _packed(shown, scale, quality) for name, shown in volumes.items()}
 
 
 def _one_channel(image: Image) -> Tensor:

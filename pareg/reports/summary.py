@@ -111,7 +111,8 @@ def _error(value: float, result: Result, grid: Grid | None) -> str:
     if result.unit != "mm":
         return f"{text} ({number(1000 * value * voxel, 2)} µm)"
     mean = "" if np.ptp(grid.spacing) < 0.01 * voxel else "mean "
-    return f"{text}, or {value / voxel:{'.1f' if value > 0.95 * voxel else '.2f'}} times the {mean}{cell_name(grid)} size of {length(voxel, 'mm')}"
+    ratio = f"{value / voxel:.{1 if value > 0.95 * voxel else 2}f}"
+    return f"{text}, or {ratio} times the {mean}{cell_name(grid)} size of {length(voxel, 'mm')}"
 
 
 def cell_name(grid: Grid) -> str:

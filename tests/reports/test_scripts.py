@@ -45,6 +45,10 @@ def test_volumes_keep_every_voxel_unless_that_is_too_large(run):
     packed = pair_viewer._fitting({"fixed": noise}, grid, 6_000)["fixed"]
     assert 1_500 < 0.75 * len("".join(packed["sheets"])) < 6_000
 
+    values[12:16, 16:24, 40:48] = 1
+    packed = pair_viewer._packed(shown, 0.25, 90)
+    assert np.argwhere(np.reshape(run(UNPACK, packed), packed["shape"]) > 128).mean(0).tolist() == [3, 4.5, 10.5]
+
 
 @pytest.mark.parametrize("axis", range(3))
 def test_a_slab_is_projected_like_numpy(run, axis):
