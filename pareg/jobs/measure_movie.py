@@ -1,7 +1,7 @@
 """Measuring a stabilized movie, beside the same figures of the raw one."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from pareg.core.errors import InputError
-from pareg.core.grid import Grid
 from pareg.core.image import Image
 from pareg.core.motion import Motion
 from pareg.core.rois import Region, Section
@@ -51,7 +50,7 @@ class _Survey:
             total, count = total + np.where(known, planes, 0)[0], count + known[0, 0]
         means = (total / np.where(count, count, np.nan)).astype(np.float32)
         self.mean, self.channels, self.weakest = means[0], means[1:], views.weakest(np.concatenate(sample))
-        self.mostly_seen = np.where(count >= MOSTLY_SEEN * np.max(count), self.mean, np.nan)
+        self.mostly_seen = np.isfinite(self.mean) & (count >= MOSTLY_SEEN * np.max(count))
 
     def so2(self, views: MovieViews) -> np.ndarray | None:
         """For the figure: unmixed from the mean, or else the mean of a few frames of the first stack of sO2."""
@@ -83,11 +82,13 @@ def _without_bias(steady: np.ndarray, scanned: np.ndarray) -> np.ndarray:
 class _Reader:
     """Reads every quantity at every place, in runs of frames."""
 
-    def __init__(self, views: MovieViews, survey: _Survey, rois: Sequence[Section | Region], grid: Grid) -> None:
+    def __init__(self, views: MovieViews, survey: _Survey, rois: Mapping[Section | Region, Caliper | None]) -> None:
+        """`rois` come with their calipers, where these have been laid already."""
+        grid = views.stack.grid
         self.views, self.survey, self.spacing = views, survey, grid.spacing
         self.unit = "mm" if grid.unit == "mm" else "px"
         sections = [roi for roi in rois if isinstance(roi, Section)]
-        self.calipers = {roi.name: Caliper.laid(roi, survey.mean, grid.spacing) for roi in sections}
+        self.calipers = {roi.name: rois[roi] or Caliper.laid(roi, survey.mean, grid.spacing) for roi in sections}
         self.pixels = {roi.name: roi.covered(grid.shape) for roi in rois if isinstance(roi, Region)}
         self.gains = np.nanmean(survey.channels, (1, 2)) / (np.nanmean(survey.mean) or 1)
 
@@ -194,14 +195,14 @@ def follow_movie(
         grid, survey = views.stack.grid, _Survey(views, log)
         if isinstance(rois, Path):
             _check_inside(rois := read_rois(rois, notes=views.notes), grid.shape)
-        places = main_vessels(survey.mostly_seen, grid.spacing) if rois is None else list(rois)
+        places = main_vessels(survey.mean, grid.spacing, survey.mostly_seen) if rois is None else dict.fromkeys(rois)
         if not places:
             raise InputError("no stretch of vessel was found to measure; give --rois")
-        reader = _Reader(views, survey, places, grid)
+        reader = _Reader(views, survey, places)
         courses, so2 = _courses(reader, log), survey.so2(views)
     laid = {name: found.outline()[:, ::-1] for name, found in reader.calipers.items() if isinstance(found, Caliper)}
     times = np.arange(len(views.stack)) * (views.stack.interval_s or np.nan)
-    return MovieCourses(places, times, courses, Image(survey.mean, grid), so2, laid, views.notes)
+    return MovieCourses(list(places), times, courses, Image(survey.mean, grid), so2, laid, views.notes)
 
 
 def measure_movie(

@@ -1,6 +1,6 @@
 """A stabilized movie's amplitudes and further maps as numbers, before and after registration."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,8 +19,8 @@ from pareg.jobs.stabilization import Stabilization
 from pareg.measurement.colours import ColourScale, is_grey
 from pareg.measurement.regions import is_saturation
 
-Colours = Mapping[str, tuple[str, float, float]]
-"""By a stack's name: its colour map, and the values at that map's ends."""
+Colours = Mapping[str, tuple[str, float, float]] | Sequence[Sequence[str]]
+"""By a stack's name: its colour map, and the values at that map's ends. Or rows of these four, as in a command."""
 Planes = Callable[[int, int], np.ndarray]
 """Reads frames from a start to a stop as (frames, channels, rows, columns) in float32, with NaN for no value."""
 MAIN = "intensity"
@@ -40,6 +40,15 @@ class Layer:
     """Whether it has a meaning only where there is a signal."""
     decoded: bool = False
     """Whether it was a picture. A second plane then marks the colours that are not of its map."""
+
+
+def _scales(colours: Colours) -> dict[str, ColourScale]:
+    rows = [(name, *scale) for name, scale in colours.items()] if isinstance(colours, Mapping) else colours
+    try:
+        parsed = [(str(name), str(scale), float(low), float(high)) for name, scale, low, high in rows]
+    except (TypeError, ValueError):
+        raise InputError("--colours takes a stack's name, a colour map and two numbers, as in so2 jet 0 1") from None
+    return {name: ColourScale(scale, low, high) for name, scale, low, high in parsed}
 
 
 def _plain(stack: Stack, *, zero_is_none: bool = False) -> Planes:
@@ -73,7 +82,7 @@ class MovieViews:
         self.stack = saved.stack(result.outputs_as("registered")[0])
         self.channel: int | None = result.settings["channel"]
         """The one that stands for all, if not their maximum."""
-        scales = {name: ColourScale(*scale) for name, scale in (colours or {}).items()}
+        scales = _scales(colours or {})
         self.layers = {MAIN: self._main(saved, scales.pop(MAIN, None))}
         for output in result.outputs_as("depth_mm", "depth_px"):
             unit = output.role.removeprefix("depth_")

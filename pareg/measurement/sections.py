@@ -1,5 +1,7 @@
 """Where to measure vessels, if the user names no places: once on each main stretch of the vessel tree."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 from scipy import ndimage
@@ -112,31 +114,40 @@ def _is_tube(caliper: Caliper, section: Section) -> bool:
     return caliper.length >= needed and caliper.smooth
 
 
-def main_vessels(image: np.ndarray, spacing: np.ndarray) -> list[Section | Region]:
-    """Sections across the largest stretches of vessel in a mean image, the largest first, and a region inside each."""
-    known = np.isfinite(image)
-    if not known.any():
-        return []
+def _size(line: np.ndarray, radius: float) -> float:
+    """Calibre counts far more than length, which every branching cuts short."""
+    return radius**2 * len(line) ** 0.5
+
+
+def _largest_tubes(image: np.ndarray, known: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, float]]:
+    """The tube-like places of each, their normals, and its radius."""
     heights = np.where(known, image - np.percentile(image[known], 5), 0).clip(0).astype(np.float32)
     heights = cv2.GaussianBlur(heights, (5, 5), 0.8)
-    radii, room = _depth_in(_vessel_mask(heights, known)), _depth_in(np.pad(known, 1))[1:-1, 1:-1]
-    stretches = []
-    for line in _stretches(radii):
-        if len(line) >= 2 * STRIP and (radius := float(np.median(radii[*line.T]))) >= LEAST_RADIUS:
+    radii, tubes = _depth_in(_vessel_mask(heights, known)), []
+    stretches = [(line, float(np.median(radii[*line.T]))) for line in _stretches(radii) if len(line) >= 2 * STRIP]
+    for line, radius in sorted(stretches, key=lambda stretch: -_size(*stretch)):
+        if radius >= LEAST_RADIUS and len(line) >= LEAST_ELONGATION * radius and len(tubes) < MOST_TRIED:
             tubular, normals = _tube_like(heights, line, radii[*line.T])
             for run in _runs(line, tubular):
                 if len(run) >= max(LEAST_ELONGATION * radius, 2 * STRIP):
-                    stretches.append((line[run], normals[run], float(np.median(radii[*line[run].T]))))
-    stretches.sort(key=lambda stretch: -(stretch[2] ** 2) * len(stretch[0]) ** 0.5)
+                    tubes.append((line[run], normals[run], float(np.median(radii[*line[run].T]))))
+    return sorted(tubes, key=lambda tube: -_size(tube[0], tube[2]))
+
+
+def main_vessels(image: np.ndarray, spacing: np.ndarray, known: np.ndarray) -> dict[Section | Region, Caliper]:
+    """Sections across the largest vessels in the `known` part of a mean image, and a region inside each."""
+    if not known.any():
+        return {}
+    room = _depth_in(np.pad(known, 1))[1:-1, 1:-1]
     found: list[tuple[Section, Caliper]] = []
-    for stretch in stretches[:MOST_TRIED]:
-        for section in _sections_on(*stretch, room) if len(found) < MOST_SECTIONS else ():
+    for tube in _largest_tubes(image, known):
+        for section in _sections_on(*tube, room) if len(found) < MOST_SECTIONS else ():
             caliper = Caliper.laid(section, image, spacing)
             if isinstance(caliper, Caliper) and _is_tube(caliper, section):
                 found += [] if any(caliper.continues(other) for _, other in found) else [(section, caliper)]
                 break
-    rois: list[Section | Region] = []
+    rois: dict[Section | Region, Caliper] = {}
     for number, (section, caliper) in enumerate(found, 1):
-        rois.append(Section(f"vessel {number}", section.start, section.end, section.width))
-        rois.append(Region(f"vessel {number}", (caliper.outline(CORE_SHARE, CORE_STRIPS)[:, ::-1].round(1),)))
+        rois[replace(section, name=f"vessel {number}")] = caliper
+        rois[Region(f"vessel {number}", (caliper.outline(CORE_SHARE, CORE_STRIPS)[:, ::-1].round(1),))] = caliper
     return rois
