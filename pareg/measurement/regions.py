@@ -30,7 +30,7 @@ def unless(reading: Reading, where: np.ndarray, reason: Reason) -> Reading:
 
 def mean(values: np.ndarray, weights: np.ndarray | None = None) -> Reading:
     """Of the pixels that have a value and, if `weights` are given, a positive one."""
-    fewest = 1 if weights is None else min(FEWEST_PIXELS, values.shape[1])
+    fewest = 1 if weights is None else np.clip(values.shape[1], 1, FEWEST_PIXELS)
     weights = np.where(np.isfinite(values), 1.0 if weights is None else np.nan_to_num(weights), 0).astype(float)
     total = (np.where(weights > 0, values, 0) * weights).sum(1)
     few = (weights > 0).sum(1) < fewest

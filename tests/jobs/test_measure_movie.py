@@ -35,7 +35,7 @@ def film(widths, *, along_lines=False, tremor=0.0):
     for number, width in enumerate(widths):
         y, x = Y + rng.normal(0, 1) * (number > 0) + 2 * (X % 2), X + tremor * np.sin(X / 30 + 2.4 * number)
         distance = x - 128 if along_lines else y - 64
-        bed = ndimage.map_coordinates(BED, [y + 30, x + 30], order=1) * (np.abs(distance) > 0.6 * max(widths))
+        bed = ndimage.map_coordinates(BED, [y + 30, x + 30], order=1) * (np.abs(distance) > 0.6 * max(widths) + 4)
         clean = bed + 0.5 ** ((2 * distance / width) ** 4)
         frames.append(np.abs(clean * rng.normal(1, 0.05, y.shape) + rng.normal(0, 0.02, y.shape)))
     return np.array(frames, np.float32)
