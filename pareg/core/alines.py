@@ -15,6 +15,8 @@ CLEAR = 4.0
 """A value that lies this many deviations of the noise from another differs from it."""
 LEAST_OPPOSED, MOST_NET = 0.15, 0.3
 """A transducer's pulse has this share of its energy on its weaker side, and its two sides cancel to this share."""
+DIGITIZER_BITS, FEWEST_CLIPPED = (8, 10, 12, 14), 20
+"""What a digitizer may fill of a longer word from the top, and how often a value occurs if it is the end of its range."""
 GATE = 2.5
 """An echo's energy is summed over this many times the usual length at half its height."""
 NOISE_LEVEL, NOISE_PEAKS, FAINTEST = 8.0, 5.0, 0.01
@@ -68,6 +70,17 @@ class ALines:
             frame -= frame.mean(0)  # each A-line's own, since offsets drift
             torch.hypot(frame, torch.fft.irfft(torch.fft.rfft(frame, dim=0).mul_(-1j), len(frame), 0), out=frame)
         return lines
+
+
+def rails(sample: np.ndarray, bipolar: bool) -> list[int]:
+    """The ends of a digitizer's range that these values reach: a power of two or just below one, and for pulses 0."""
+    if sample.dtype.kind not in "iu" or not sample.size:
+        return []
+    low, high = int(sample.min()), int(sample.max())
+    full = 1 << high.bit_length()
+    ends = [high] * (full >= 128 and full - high in {1, *(full >> bits for bits in DIGITIZER_BITS)})
+    ends += [low] * (bipolar and (low == 0 or (low <= -128 and (-low).bit_count() == 1)))
+    return [end for end in ends if np.count_nonzero(sample == end) >= FEWEST_CLIPPED]
 
 
 def spectral_projection(envelope: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pareg.core.alines import ALines, spectral_projection, weakest_signal
+from pareg.core.alines import ALines, rails, spectral_projection, weakest_signal
 from pareg.core.errors import InputError
 from pareg.core.image import Image
 from pareg.core.unmixing import Unmixing
@@ -118,6 +118,16 @@ class Signals:
             return values, projections
         energies = self._energies(start, stop)
         return values / energies, projections / energies[:, 0]
+
+    @cached_property
+    def rails(self) -> list[int]:
+        """The values at which the digitizer clips."""
+        return rails(self.stack.sample(), self.alines.bipolar)
+
+    def clipped(self, start: int, stop: int) -> np.ndarray:
+        """(frames, rows, columns): where an amplitude is too low, since its pulse was clipped."""
+        values = self.stack.read(start, stop)
+        return np.isin(values, self.rails).reshape(len(values), -1, *self.stack.shape).any(1)
 
     def projections(self, start: int, stop: int) -> np.ndarray:
         return self.read(start, stop)[1]

@@ -108,15 +108,17 @@ class _Reader:
                 else:
                     yield key, (_true_lengths(walls, motion, self.spacing), reasons)
 
-    def means(self, layers: dict[str, np.ndarray]) -> Iterator[tuple[Key, Reading]]:
+    def means(self, layers: dict[str, np.ndarray], so2: np.ndarray | None = None) -> Iterator[tuple[Key, Reading]]:
         for name, (rows, columns) in self.pixels.items():
             inside = {layer: planes[..., rows, columns] for layer, planes in layers.items()}
             seen = np.isfinite(inside[MAIN][:, 0]).sum(1)
             ever = np.isfinite(self.survey.mean[rows, columns]).sum()
-            for key, reading in self._means_of(inside):
+            for key, reading in self._means_of(inside, None if so2 is None else so2[:, 0, rows, columns]):
                 yield (name, *key), regions.unless(reading, seen < max(regions.LEAST_SEEN * ever, 1), Reason.NO_DATA)
 
-    def _means_of(self, inside: dict[str, np.ndarray]) -> Iterator[tuple[tuple[str, str, str], Reading]]:
+    def _means_of(
+        self, inside: dict[str, np.ndarray], so2: np.ndarray | None
+    ) -> Iterator[tuple[tuple[str, str, str], Reading]]:
         views, amplitudes = self.views, self.views.amplitudes(inside[MAIN])
         strength = regions.signal_weights(amplitudes, self.survey.weakest)
         for quantity, planes in inside.items():
@@ -130,7 +132,8 @@ class _Reader:
                     reading = regions.unless(reading, foreign, Reason.OTHER_COLOURS)
                 yield (quantity, channel, layer.unit), reading
         if views.unmixing is not None:
-            yield ("so2", "", ""), regions.unmixed_so2(amplitudes, self.survey.weakest, views.unmixing)
+            counted = np.isfinite(amplitudes).all(1) & (strength > 0 if so2 is None else np.isfinite(so2))
+            yield ("so2", "", ""), regions.unmixed_so2(amplitudes, counted, views.unmixing)
             yield ("hbt", "", ""), regions.mean(views.unmixing(amplitudes.swapaxes(0, 1))[1])
 
 
@@ -151,7 +154,8 @@ def _courses(reader: _Reader, log: MotionFile) -> list[Course]:
     for run in views.stack.runs("measuring", RUN_VALUES // int(np.prod(views.stack.frame_shape)) or 1):
         usable = log.usable(*run)[:, None]
         layers = {name: np.where(usable, layer.registered(*run), np.nan) for name, layer in wanted.items()}
-        for key, reading in (*reader.diameters(layers[MAIN], log.read(*run)), *reader.means(layers)):
+        so2 = views.so2(*run) if views.so2 and reader.pixels else None
+        for key, reading in (*reader.diameters(layers[MAIN], log.read(*run)), *reader.means(layers, so2)):
             parts[key].append(reading)
         if wanted[MAIN].raw is not None:
             layers = {name: views.on_canvas(layer.raw(*run)) for name, layer in wanted.items() if layer.raw}

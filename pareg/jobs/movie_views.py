@@ -87,6 +87,8 @@ class MovieViews:
         for output in result.outputs_as("depth_mm", "depth_px"):
             unit = output.role.removeprefix("depth_")
             self.layers[output.role] = Layer(_plain(saved.stack(output)), None, unit=unit, weighted=True)
+        self.so2 = next((_plain(saved.stack(output)) for output in result.outputs_as("so2")), None)
+        """The map that `stabilize` unmixed, if it did. Where that is NaN, amplitudes are too weak or clipped."""
         for output, source in zip(result.outputs_as("also"), result.inputs_as("also"), strict=True):
             name = Path(output.name).stem.removeprefix("registered_")
             taken = name in RESERVED or (name == "so2" and self.unmixing is not None)

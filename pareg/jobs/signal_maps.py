@@ -9,11 +9,11 @@ import torch
 from pareg.core.alines import peak_depths, weakest_signal
 from pareg.core.image import Image
 from pareg.core.motion import Motion, move_frames, run_length
+from pareg.io.formats import format_for
 from pareg.io.layout import Layout
 from pareg.io.result import Output
 from pareg.io.signals import Signals, unmixing_for
 from pareg.io.stack import Stack
-from pareg.pipelines.sequences.stabilizer import Stabilizer
 
 AXES = {"envelope": "TZCYX", "projection": "TCYX"}
 """Of a movie's maps, by role; the others are TYX."""
@@ -48,6 +48,8 @@ class _WavelengthAligner:
     """Wavelengths that take turns by frame share one motion, though the tissue moved between them. Removes the rest."""
 
     def __init__(self, device: torch.device) -> None:
+        from pareg.pipelines.sequences.stabilizer import Stabilizer  # it loads numba, which pairs do without
+
         self._stabilizer = Stabilizer(lines="none", reversed="none", device=device)
 
     def __call__(self, projections: np.ndarray) -> np.ndarray:
@@ -75,6 +77,8 @@ def _derived(
     if signals.unmixing is not None:
         maps |= signals.unmixing.maps(maps["projection"].swapaxes(0, 1), signals.weakest)
         maps["so2"] = maps["so2"].clip(0, 1)
+        if signals.rails:
+            maps["so2"][move_frames(signals.clipped(*run).astype(np.float32), motion, "linear", device) > 0] = np.nan
     return maps
 
 
@@ -117,5 +121,5 @@ def pair_maps(scans: Mapping[str, Image], registered: Image, layout: Layout) -> 
         assert unmixing is not None
         maps = unmixing.maps(image.channels.astype(np.float32, copy=False), weakest_signal(scanned.channels.mean(0)))
         for role, values in zip(PAIR_MAPS[name], (maps["so2"].clip(0, 1), maps["hbt"]), strict=True):
-            found.append((Output(role=role, name=f"{role}.nii"), Image(values, image.grid)))
+            found.append((Output(role=role, name=f"{role}.{format_for('nii', image.grid)}"), Image(values, image.grid)))
     return found

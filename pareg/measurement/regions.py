@@ -43,9 +43,8 @@ def signal_weights(amplitudes: np.ndarray, weakest: float) -> np.ndarray:
     return np.where(strength > weakest, strength, 0)
 
 
-def unmixed_so2(amplitudes: np.ndarray, weakest: float, unmixing: Unmixing) -> Reading:
+def unmixed_so2(amplitudes: np.ndarray, counted: np.ndarray, unmixing: Unmixing) -> Reading:
     """sO2 of the summed amplitudes: the mean weighted by haemoglobin, free of the bias of clipping noisy pixels."""
-    counted = signal_weights(amplitudes, weakest) > 0
     means = [mean(channel, counted) for channel in amplitudes.swapaxes(0, 1)]
     so2, reasons = unmixing(np.array([values for values, _ in means]))[0], means[0][1]
     return unless((so2, reasons), (reasons == 0) & ~((so2 > BLOOD[0]) & (so2 < BLOOD[1])), Reason.NOT_BLOOD)

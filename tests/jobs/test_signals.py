@@ -10,9 +10,11 @@ from scipy import ndimage, signal
 
 import pareg
 from pareg.core.alines import ALines, peak_depths, weakest_signal
+from pareg.core.rois import Region
 from pareg.io.layout import Layout, read_image
 from pareg.io.signals import Signals, unmixing_for
 from pareg.io.stack import Stack
+from pareg.jobs.measure_movie import follow_movie
 
 EXTINCTION = {532: (43876, 40584), 558: (33456, 54164), 700: (290, 1794.28), 800: (816, 761.72), 850: (1058, 691.32)}
 ARTERY, VEIN, FRAMES, SAMPLES, OFFSET = 0.97, 0.62, 6, 32, 2048
@@ -43,7 +45,7 @@ def scan():
 
 
 def digitized(pulses, noise=12):
-    return (pulses + np.random.default_rng(1).normal(OFFSET, noise, pulses.shape)).round().astype("<u2")
+    return (pulses + np.random.default_rng(1).normal(OFFSET, noise, pulses.shape)).round().clip(0, 4095).astype("<u2")
 
 
 def so2_of(signals):
@@ -147,6 +149,29 @@ def test_a_raw_file_gives_so2_in_two_commands(scan, command, tmp_path):
     np.testing.assert_allclose(values("diameter_mm_558nm"), 0.08, rtol=0.03)
     ratios = values("intensity_558nm") / values("intensity_532nm")
     np.testing.assert_allclose(ratios[0], np.divide(*absorption(np.array([ARTERY, VEIN]), 558, 532)), rtol=0.01)
+
+
+def so2_courses(raw, **options):
+    saved = pareg.stabilize(raw, axes="TZCYX", wavelengths=(532, 558), **options)
+    corners = {
+        name: [[x.start, y.start], [x.stop, y.start], [x.stop, y.stop], [x.start, y.stop]]
+        for name, (y, x) in CORES.items()
+    }
+    places = [Region(name, (np.array(outline) - 0.5,)) for name, outline in corners.items()]
+    return saved, [course for course in follow_movie(saved, places).courses if course.quantity == "so2"]
+
+
+def test_clipped_pulses_give_no_so2(scan):
+    saved, (artery, vein) = so2_courses(digitized(2.7 * scan[[0] * 3] * (np.arange(64) < 32)[:, None] + scan[[0] * 3]))
+    assert np.isnan(saved.map("so2")[:, 20, 5:-5]).all()
+    assert not (np.abs(artery.values - ARTERY) > 0.02).any()
+    np.testing.assert_allclose(vein.values, VEIN, atol=0.015)
+
+
+def test_wavelengths_are_aligned_if_the_tissue_moved_between_their_frames(scan):
+    pulses = np.stack([scan[[0, 0, 1, 2], :, 0], scan[[0, 3, 5, 1], :, 1]], 2)
+    so2 = so2_courses(digitized(pulses))[0].map("so2")[1:, 12:28, 8:-8]
+    assert np.nanmean(np.abs(so2[:, 3:-3] - ARTERY)) < 0.05  # 0.2 under one motion for both
 
 
 def test_volumes_at_several_wavelengths_give_so2_of_both_visits(tmp_path):
