@@ -90,23 +90,30 @@ class _Reader:
         sections = [roi for roi in rois if isinstance(roi, Section)]
         self.calipers = {roi.name: rois[roi] or Caliper.laid(roi, survey.mean, grid.spacing) for roi in sections}
         self.pixels = {roi.name: roi.covered(grid.shape) for roi in rois if isinstance(roi, Region)}
-        self.gains = np.nanmean(survey.channels, (1, 2)) / (np.nanmean(survey.mean) or 1)
+        self.laid = {name: caliper for name, caliper in self.calipers.items() if isinstance(caliper, Caliper)}
+        self.gains = {name: caliper.gains(survey.channels) for name, caliper in self.laid.items()}
+
+    def _diameter(self, name: str, channel: int, frames: np.ndarray, motion: Motion | None) -> Reading:
+        """Values are (2, frames) as `_true_lengths` gives them."""
+        if isinstance(caliper := self.calipers[name], Reason):
+            return np.full((2, len(frames)), np.nan), np.full(len(frames), caliper)
+        noise_mean = PROJECTED if self.views.stack.depth > 1 else RECTIFIED
+        walls, reasons = caliper.walls(list(frames), self.gains[name][channel], noise_mean)
+        if motion is None:
+            return np.tile(distances(walls, self.spacing), (2, 1)), reasons
+        return _true_lengths(walls, motion, self.spacing), reasons
 
     def diameters(self, planes: np.ndarray, motion: Motion | None) -> Iterator[tuple[Key, Reading]]:
-        """Values are (2, frames) as `_true_lengths` gives them."""
-        channels = zip(self.views.layers[MAIN].channels, planes.swapaxes(0, 1), self.gains, strict=False)
-        for channel, frames, gain in [("", self.views.combined(planes), 1), *channels]:
-            frames = np.ascontiguousarray(frames)
-            for name, caliper in self.calipers.items():
-                key = name, f"diameter_{self.unit}", channel, self.unit
-                if isinstance(caliper, Reason):
-                    yield key, (np.full((2, len(frames)), np.nan), np.full(len(frames), caliper))
-                    continue
-                walls, reasons = caliper.walls(frames, gain, PROJECTED if self.views.stack.depth > 1 else RECTIFIED)
-                if motion is None:
-                    yield key, (np.tile(distances(walls, self.spacing), (2, 1)), reasons)
-                else:
-                    yield key, (_true_lengths(walls, motion, self.spacing), reasons)
+        """In each channel. For all stands the brightest: in their maximum, a shift between them would add width."""
+        views, quantity = self.views, f"diameter_{self.unit}"
+        channels = np.ascontiguousarray(views.amplitudes(planes).swapaxes(0, 1))
+        for name in self.calipers:
+            readings = [self._diameter(name, number, frames, motion) for number, frames in enumerate(channels)]
+            chosen = (
+                np.argmax(self.gains.get(name, 0)) if views.channel is None or len(readings) == 1 else views.channel
+            )
+            for channel, reading in [("", readings[chosen]), *zip(views.layers[MAIN].channels, readings, strict=False)]:
+                yield (name, quantity, channel, self.unit), reading
 
     def means(self, layers: dict[str, np.ndarray], so2: np.ndarray | None = None) -> Iterator[tuple[Key, Reading]]:
         for name, (rows, columns) in self.pixels.items():
@@ -204,7 +211,7 @@ def follow_movie(
             raise InputError("no stretch of vessel was found to measure; give --rois")
         reader = _Reader(views, survey, places)
         courses, so2 = _courses(reader, log), survey.so2(views)
-    laid = {name: found.outline()[:, ::-1] for name, found in reader.calipers.items() if isinstance(found, Caliper)}
+    laid = {name: caliper.outline()[:, ::-1] for name, caliper in reader.laid.items()}
     times = np.arange(len(views.stack)) * (views.stack.interval_s or np.nan)
     return MovieCourses(list(places), times, courses, Image(survey.mean, grid), so2, laid, views.notes)
 

@@ -208,6 +208,10 @@ class Caliper:
         sides = np.r_[sides[chosen][:1] - ahead[:1], sides[chosen], sides[chosen][-1:] + ahead[-1:]]
         return np.r_[sides[:, 0], sides[::-1, 1]]
 
+    def gains(self, images: np.ndarray) -> np.ndarray:
+        """How many times higher the vessel stands in each of these mean images than in the one that it was laid on."""
+        return find_edges(self.strips.pooled(list(images))[0], self.span).contrast / self.contrast
+
     def walls(
         self, frames: Sequence[np.ndarray], gain: float = 1.0, noise_mean: float = RECTIFIED
     ) -> tuple[np.ndarray, np.ndarray]:
