@@ -1,9 +1,10 @@
 """What a comparison comes to: the method to use, and what speaks against the others."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
-from pareg.reports.quantities import amount
+from pareg.reports.quantities import amount, number
 from pareg.reports.summary import changes_widths
 
 Row = Mapping[str, Any]
@@ -11,6 +12,10 @@ RANKINGS = {
     "tre": "Methods are ranked by their mean landmark error.",
     "estimated_error": "There are no landmarks, so methods are ranked by their estimated error.",
 }
+
+
+CLOSE_FACTOR, CLOSE_PIXELS = 1.25, 0.1
+"""An estimate tells no runs apart that are within this factor of each other, or that are all this well aligned."""
 
 
 class Recommendation(NamedTuple):
@@ -21,33 +26,54 @@ class Recommendation(NamedTuple):
     method: str | None = None
 
 
+def _listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
 def objections(row: Row) -> list[str]:
     """Why not to measure on a method's result, beyond its error."""
     found = ["is doubtful"] if row["verdict"] == "doubtful" else []
     if changes_widths(row.get("width_change")):
-        found.append(f"changes vessel widths by {abs(row['width_change']):.0%}")
+        found.append(f"changes vessel widths by {number(100 * abs(row['width_change']), 2)}%")
     if row.get("folded") and found:
         found.append(f"folds {amount('folded', row['folded'], '')} of the tissue")
     return found
 
 
+def _level_with(first: Row, others: Sequence[Row], unit: str) -> list[Row]:
+    """The runs of the same verdict whose estimated error is as good as that of `first`."""
+    limit = max(CLOSE_FACTOR * first["estimated_error"], CLOSE_PIXELS * (unit == "pixel"))
+    estimated = [row for row in others if row.get("estimated_error") is not None]
+    return [row for row in estimated if row["verdict"] == first["verdict"] and row["estimated_error"] <= limit]
+
+
+def _gentleness(row: Row) -> tuple[float, float]:
+    """The change of widths in whole percent, which is as finely as it is measured, and then the time."""
+    change = row.get("width_change")
+    return inf if change is None else round(abs(change), 2), row.get("seconds_estimate") or inf
+
+
 def recommend(methods: Sequence[Row], unit: str) -> Recommendation:
     """Of the ranked `methods` that did not fail, the first that keeps vessel widths; else the first."""
     crashed = [row["method"] for row in methods if row.get("error")]
-    crashes = [f"Did not finish: {', '.join(crashed)}."] if crashed else []
+    crashes = [f"Did not finish: {_listed(crashed)}."] if crashed else []
     usable = [row for row in methods if row["verdict"] != "failed"]
     if not usable:
         return Recommendation("failed", "No method worked", ["Each method's own report says what to try.", *crashes])
-    best = next((row for row in usable if not changes_widths(row.get("width_change"))), usable[0])
-    name, key = best["method"], next((key for key in RANKINGS if best.get(key) is not None), None)
-    sentences = ["No error is known, so the methods are not ranked. Give landmarks."]
+    keepers = [row for row in usable if not changes_widths(row.get("width_change"))] or usable[:1]
+    key = next((key for key in RANKINGS if keepers[0].get(key) is not None), None)
+    level = _level_with(keepers[0], keepers, unit) if key == "estimated_error" else keepers[:1]
+    best = min(level, key=_gentleness)
+    name, sentences = best["method"], ["No error is known, so the methods are not ranked. Give landmarks."]
     if key:
         sentences = [f"{RANKINGS[key]} That of {name} is {amount(key, best[key], unit)}."]
-    sentences += [
-        f"{row['method']} ranks higher, but {' and '.join(objections(row))}." for row in usable[: usable.index(best)]
-    ]
+    if level[1:]:
+        names = _listed([row["method"] for row in level])
+        sentences.append(f"The estimate cannot tell {names} apart, so change of widths decides, and then speed.")
+    passed = usable[: usable.index(keepers[0])]
+    sentences += [f"{row['method']} ranks higher, but {_listed(objections(row))}." for row in passed]
     if best.get("width_change") is None:
         sentences.append(f"Whether {name} keeps vessel widths could not be measured.")
     if against := objections(best):
-        return Recommendation("doubtful", f"{name} does best, but {' and '.join(against)}", sentences + crashes, name)
+        return Recommendation("doubtful", f"{name} does best, but {_listed(against)}", sentences + crashes, name)
     return Recommendation("ok", f"Use {name}", sentences + crashes, name)

@@ -162,6 +162,7 @@ def study_page(cases: Sequence[Row], rows: Sequence[Row] = ()) -> str:
         cases=ordered,
         flagged=[case for case in ordered if case["verdict"] != "ok"],
         columns=[key for key in ("estimated_error", "tre") if any(case.get(key) is not None for case in cases)],
+        visits=study.by_subject(cases),
         courses=study.courses(rows),
     )
 

@@ -12,6 +12,8 @@ Row = Mapping[str, Any]
 URGENCY = ("failed", "doubtful", "ok")
 MOST_SERIES = 6
 """In one graph: as many as there are line styles."""
+LEAST_SPAN = 0.1
+"""A graph reaches this share above and below its median, so that a flat course looks flat."""
 
 
 def by_urgency(cases: Sequence[Row]) -> list[Row]:
@@ -34,6 +36,15 @@ def _column(rows: Sequence[Row], key: str) -> np.ndarray:
     return np.array([None if row.get(key) == "" else row.get(key) for row in rows], float)
 
 
+def _title(quantity: str, unit: str) -> str:
+    name = quantity.removesuffix(f"_{unit}").replace("_", " ")
+    return (name[:1].upper() + name[1:]).replace("So2", "sO₂").replace(" so2", " sO₂")
+
+
+def _raised(unit: str) -> str:
+    return unit[:-1] + {"2": "²", "3": "³"}.get(unit[-1:], unit[-1:])
+
+
 def _course(rows: Sequence[Row]) -> list[Chart]:
     """Of one subject: a graph for each quantity, with a line for each region."""
     timed, visits = np.isfinite(_column(rows, "time")).all(), list(dict.fromkeys(map(_visit, rows)))
@@ -48,14 +59,20 @@ def _course(rows: Sequence[Row]) -> list[Chart]:
     charts = []
     for (quantity, unit), measured in _grouped(rows, "quantity", "unit").items():
         lines = [series(region, some) for (region,), some in _grouped(measured, "region").items()]
-        lines, name = [line for line in lines if np.isfinite(line.y).any()], quantity.replace("_", " ")
+        lines = [line for line in lines if np.isfinite(line.y).any()]
+        usual = float(np.nanmedian(_column(measured, "value"))) if lines else 0.0
+        span = [usual * (1 - LEAST_SPAN), usual * (1 + LEAST_SPAN)]
         charts += [
-            chart(name[:1].upper() + name[1:], x, unit, lines[first : first + MOST_SERIES])
+            chart(_title(quantity, unit), x, _raised(unit), lines[first : first + MOST_SERIES], including=span)
             for first in range(0, len(lines), MOST_SERIES)
         ]
     return charts
 
 
+def by_subject(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    return {str(subject): some for (subject,), some in _grouped(rows, "subject").items()}
+
+
 def courses(rows: Sequence[Row]) -> dict[str, list[Chart]]:
     """By subject, from the rows of study.csv."""
-    return {str(subject): _course(some) for (subject,), some in _grouped(rows, "subject").items()}
+    return {subject: _course(some) for subject, some in by_subject(rows).items()}

@@ -34,6 +34,13 @@ def test_without_landmarks_the_estimate_ranks():
     assert "estimated error. That of dis is 0.1 px" in recommend([DIS | {"tre": None}], "pixel").sentences[0]
 
 
+@pytest.mark.parametrize(("errors", "chosen"), [((0.02, 0.08), "b"), ((0.4, 0.48), "b"), ((0.4, 0.6), "a")])
+def test_estimates_that_are_level_leave_the_choice_to_the_widths(errors, chosen):
+    first = FIGURES | {"method": "a", "estimated_error": errors[0], "width_change": 0.03}
+    second = FIGURES | {"method": "b", "estimated_error": errors[1], "width_change": 0.01}
+    assert recommend([first, second], "pixel").method == chosen
+
+
 def test_a_comparison_links_to_each_report_and_back(opened, check_layout, registered, tmp_path):
     result = registered[1].result.model_copy(deep=True)
     result.settings |= {"compared": True, "weights": "/data/Jane Doe/mine.pt"}
