@@ -10,7 +10,7 @@ from matplotlib.image import AxesImage
 
 from pareg.reports.pictures import displayed, scale_bar
 
-__all__ = ["displayed", "label", "panels", "plots", "png", "show"]
+__all__ = ["displayed", "panels", "png", "show"]
 
 
 def panels(rows: int, columns: int, height: float, widths: Sequence[float] | None = None) -> tuple[Figure, np.ndarray]:
@@ -41,22 +41,3 @@ def png(figure: Figure) -> bytes:
     buffer = BytesIO()
     figure.savefig(buffer, format="png", dpi=100, pil_kwargs={"compress_level": 2})
     return buffer.getvalue()
-
-
-def plots(columns: int, height: float = 3.0) -> tuple[Figure, np.ndarray]:
-    """A row of graphs."""
-    figure = Figure((11, height))
-    margins = {"left": 0.07, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.3 / height, "wspace": 0.15 * columns}
-    return figure, figure.subplots(1, columns, squeeze=False, gridspec_kw=margins)[0]
-
-
-def label(axes: Axes, x: str, y: str) -> None:
-    """Axis labels and a legend, in which users' names stay plain text."""
-    axes.set_xlabel(x, parse_math=False)
-    axes.set_ylabel(y, parse_math=False)
-    named = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
-    if named:
-        for text in axes.legend(
-            handles=named, labels=[f" {line.get_label()}" for line in named], fontsize=8
-        ).get_texts():
-            text.set_parse_math(False)

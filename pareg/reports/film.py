@@ -72,7 +72,7 @@ def _strips(marks: np.ndarray | None) -> list[list[float]]:
         return []
     rows, columns = (
         [(100 * first / len(lines), 100 - 100 * (last + 1) / len(lines)) for first, last in runs(lines)]
-        for lines in (marks.all(1), marks.all(0))
+        for lines in (np.asarray(marks.all(axis)) for axis in (1, 0))
     )
     return [[top, 0, bottom, 0] for top, bottom in rows] + [[0, right, 0, left] for left, right in columns]
 
