@@ -7,8 +7,8 @@ import numpy as np
 
 from pareg.io.file_names import without_folders
 
-LENGTH, SHARE = "length", "%"
-"""In place of a unit: the result's unit of length; a share, which is shown in percent."""
+LENGTH, SHARE, YES_OR_NO = "length", "%", "yes or no"
+"""In place of a unit: the result's unit of length; a share, which is shown in percent; a flag of 0 or 1."""
 LOWER, HIGHER, NEAR_ONE = "lower", "higher", "near 1"
 
 
@@ -44,6 +44,8 @@ EVIDENCE = {
     "matched": Quantity("Vessels matched", SHARE, HIGHER),
     "relative_error": Quantity("Estimated error against a vessel's width", "×", LOWER),
     "wrong_regions": Quantity("Vessels in regions that are wrong", SHARE, LOWER),
+    "mirrored": Quantity("A mirror image fits clearly better", YES_OR_NO, "no"),
+    "by_chance": Quantity("The match may be chance", YES_OR_NO, "no"),
     "overlap": Quantity("Vessels that both scans cover", SHARE, HIGHER),
     "vessel_points": Quantity("Points on vessels that were checked", "", HIGHER),
     "bad": Quantity("Frames that are blank or broken", SHARE, LOWER),
@@ -81,6 +83,8 @@ def amount(key: str, value: float | None, length_unit: str) -> str:
     if value is None or not np.isfinite(value):
         return "–"
     unit = quantity(key).unit
+    if unit == YES_OR_NO:
+        return "yes" if value else "no"
     if unit == SHARE:
         return f"{number(100 * value)}%"
     unit = LENGTH_UNITS.get(length_unit, length_unit) if unit == LENGTH else unit
