@@ -57,7 +57,7 @@ def main() -> None:
         errors, within = found / truth - 1, np.abs(found - truth) <= np.maximum(0.03 * truth, 0.3)
         print(
             f"{truth.min():.0f} to {truth.max():.0f} px: mean error {np.nanmean(errors):+.1%}, deviation "
-            f"{np.nanstd(errors):.1%}, {within.sum()} of {len(found)} within 3% or 0.3 px, {np.isnan(found).sum()} empty"
+            f"{np.nanstd(errors):.1%}, {within.sum()} of {len(found)} in 3% or 0.3 px, {np.isnan(found).sum()} empty"
         )
     for contrast in (50, 20, 10):
         errors = np.concatenate([saturations(so2, contrast, rng) - so2 for so2 in (0.6, 0.98)])

@@ -16,7 +16,7 @@ CLEAR = 4.0
 LEAST_OPPOSED, MOST_NET = 0.15, 0.3
 """A transducer's pulse has this share of its energy on its weaker side, and its two sides cancel to this share."""
 DIGITIZER_BITS, FEWEST_CLIPPED = (8, 10, 12, 14), 20
-"""What a digitizer may fill of a longer word from the top, and how often a value occurs if it is the end of its range."""
+"""What a digitizer may fill of a longer word from the top, and how often a value occurs if it ends the range."""
 GATE = 2.5
 """An echo's energy is summed over this many times the usual length at half its height."""
 NOISE_LEVEL, NOISE_PEAKS, FAINTEST = 8.0, 5.0, 0.01

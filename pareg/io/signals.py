@@ -127,7 +127,7 @@ class Signals:
     def clipped(self, start: int, stop: int) -> np.ndarray:
         """(frames, rows, columns): where an amplitude is too low, since its pulse was clipped."""
         values = self.stack.read(start, stop)
-        return np.isin(values, self.rails).reshape(len(values), -1, *self.stack.shape).any(1)
+        return np.isin(values, self.rails).reshape(len(values), -1, *self.stack.shape).max(1)
 
     def projections(self, start: int, stop: int) -> np.ndarray:
         return self.read(start, stop)[1]

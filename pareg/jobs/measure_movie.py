@@ -37,7 +37,7 @@ class _Survey:
     """Means over frames from all through a movie."""
 
     def __init__(self, views: MovieViews, log: MotionFile) -> None:
-        good, total, count, sample = np.flatnonzero(~log.bad), 0.0, 0, []
+        good, total, count, sample = np.flatnonzero(~log.bad), 0.0, 0, list[np.ndarray]()
         if not len(good):
             raise InputError("every frame of this movie is bad")
         # An odd step, since every second frame may be scanned backward.

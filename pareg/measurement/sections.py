@@ -98,7 +98,7 @@ def _sections_on(line: np.ndarray, normals: np.ndarray, radius: float, room: np.
     reach, some = 2.2 * radius + 4, slice(None, None, len(line) // 200 + 1)
     distances = np.linalg.norm(line[some, None] - line, axis=2)
     runs = np.exp(-((distances / (Section.width / 2)) ** 4)).sum(1) * (room[*line[some].T] > reach)
-    scores, sections = runs * (1 - 0.1 * distances.mean(1) / distances.max()), []
+    scores, sections = runs * (1 - 0.1 * distances.mean(1) / distances.max()), list[Section]()
     while scores.max() > 0 and len(sections) < TRIES:
         best = scores.argmax()
         strips = np.clip(2 * round((runs[best] / STRIP - 1) / 2) + 1, 3, Section.width / STRIP)
@@ -123,7 +123,8 @@ def _largest_tubes(image: np.ndarray, known: np.ndarray) -> list[tuple[np.ndarra
     """The tube-like places of each, their normals, and its radius."""
     heights = np.where(known, image - np.percentile(image[known], 5), 0).clip(0).astype(np.float32)
     heights = cv2.GaussianBlur(heights, (5, 5), 0.8)
-    radii, tubes = _depth_in(_vessel_mask(heights, known)), []
+    radii = _depth_in(_vessel_mask(heights, known))
+    tubes: list[tuple[np.ndarray, np.ndarray, float]] = []
     stretches = [(line, float(np.median(radii[*line.T]))) for line in _stretches(radii) if len(line) >= 2 * STRIP]
     for line, radius in sorted(stretches, key=lambda stretch: -_size(*stretch)):
         if radius >= LEAST_RADIUS and len(line) >= LEAST_ELONGATION * radius and len(tubes) < MOST_TRIED:

@@ -27,8 +27,8 @@ def _mark(axes: Axes, found: MovieCourses, roi: Section | Region, colour: str, *
     for line in lines:
         axes.add_line(Line2D(*line.T, color=colour, linewidth=1.1))
     if named:
-        top = lines[0][lines[0][:, 1].argmin()]
-        axes.text(*top, roi.name, color="white", fontsize=FONT - 1, va="bottom", clip_on=True, parse_math=False)
+        x, y = lines[0][lines[0][:, 1].argmin()]
+        axes.text(x, y, roi.name, color="white", fontsize=FONT - 1, va="bottom", clip_on=True, parse_math=False)
 
 
 def _picture(axes: Axes, found: MovieCourses, image: np.ndarray) -> None:
