@@ -100,7 +100,8 @@ class Stack:
         """What is needed to read the file of this name that `stack_writer` writes for this stack."""
         axes, kind = self.as_given(np.empty((1, *self.frame_shape), bool))[1], suffix(Path(name))
         stated = {".npy": axes, ".mat": "".join(axis for axis in MATLAB_ORDER if axis in axes)}
-        spacing = tuple(self.grid.spacing[::-1].tolist()) if self.grid.unit == "mm" else None
+        grid = self.volume_grid if self.volume_grid and self.depth > 1 else self.grid
+        spacing = tuple(grid.spacing[::-1].tolist()) if grid.unit == "mm" else None
         return Layout(stated.get(kind), spacing, self.interval_s, self.interleaved)
 
     def written_to(self, path: Path) -> "Stack":

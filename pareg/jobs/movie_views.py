@@ -178,7 +178,7 @@ class MovieViews:
         """One value for all channels of a layer's (frames, channels, ...)."""
         if not self.layers[name].channels:
             return planes[:, 0]
-        return np.abs(planes).max(1) if name != MAIN or self.channel is None else planes[:, self.channel]
+        return planes.max(1) if name != MAIN or self.channel is None else planes[:, self.channel]
 
     def amplitudes(self, planes: np.ndarray) -> np.ndarray:
         """The planes of the main layer that are signals."""

@@ -94,15 +94,19 @@ def _runs(line: np.ndarray, tubular: np.ndarray) -> list[np.ndarray]:
 
 
 def _sections_on(line: np.ndarray, normals: np.ndarray, radius: float, room: np.ndarray) -> list[Section]:
-    """Across the tube-like places of a stretch, first where these run longest, and near its middle."""
-    reach, some = 2.2 * radius + 4, slice(None, None, len(line) // 200 + 1)
+    """Across the tube-like places of a stretch, first where these run longest and have room, and near its middle."""
+    some = slice(None, None, len(line) // 200 + 1)
+    reaches = np.minimum(2.2 * radius + 4, room[*line[some].T] - 1)
     distances = np.linalg.norm(line[some, None] - line, axis=2)
-    runs = np.exp(-((distances / (Section.width / 2)) ** 4)).sum(1) * (room[*line[some].T] > reach)
-    scores, sections = runs * (1 - 0.1 * distances.mean(1) / distances.max()), list[Section]()
+    runs = np.exp(-((distances / (Section.width / 2)) ** 4)).sum(1)
+    scores = runs * reaches * (reaches > 1.3 * radius + 2) * (1 - 0.1 * distances.mean(1) / distances.max())
+    sections: list[Section] = []
     while scores.max() > 0 and len(sections) < TRIES:
         best = scores.argmax()
         strips = np.clip(2 * round((runs[best] / STRIP - 1) / 2) + 1, 3, Section.width / STRIP)
-        start, end = np.round(line[some][best] + np.outer([-reach, reach], normals[some][best]), 1)[:, ::-1].tolist()
+        start, end = np.round(line[some][best] + np.outer([-1, 1], normals[some][best]) * reaches[best], 1)[
+            :, ::-1
+        ].tolist()
         sections.append(Section("", tuple(start), tuple(end), float(STRIP * strips)))
         scores[distances[best, some] < 2 * STRIP] = 0
     return sections

@@ -1,5 +1,7 @@
 import csv
 import json
+import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib
@@ -169,6 +171,17 @@ def test_a_movie_in_colours_needs_its_map(tmp_path):
         follow_movie(saved, places)
     found = follow_movie(saved, places, colours={"intensity": ("hot", 0, 1)})
     np.testing.assert_allclose(found.courses[0].values, 14, rtol=0.02)
+
+
+def test_a_result_of_version_1_is_measured(tmp_path):
+    stored = Path(__file__).parents[1] / "stored/version1"
+    shutil.copytree(stored / "movie", tmp_path / "out")
+    with np.load(stored / "expected.npz") as expected:
+        tifffile.imwrite(tmp_path / "out/registered.tif", expected["stable"], photometric="minisblack")
+    saved = pareg.load(tmp_path / "out")
+    box = Region("box", (np.array([[10, 10], [20, 10], [20, 20], [10, 20]]) + 0.5,))
+    found = follow_movie(saved, [box]).courses[0]
+    np.testing.assert_allclose(found.values, saved.frames[:, 11:21, 11:21].mean((1, 2)), rtol=1e-5)
 
 
 def test_each_channel_has_its_own_rows():

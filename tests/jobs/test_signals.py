@@ -161,6 +161,12 @@ def so2_courses(raw, **options):
     return saved, [course for course in follow_movie(saved, places).courses if course.quantity == "so2"]
 
 
+def test_maps_in_memory_are_saved_with_their_spacing(scan, tmp_path):
+    so2_courses(digitized(scan[:2]), spacing=(0.005, 0.005, 0.003))[0].save(tmp_path / "out", report=False)
+    with tifffile.TiffFile(tmp_path / "out/envelope.tif") as file:
+        assert file.imagej_metadata["spacing"] == pytest.approx(3)
+
+
 def test_clipped_pulses_give_no_so2(scan):
     saved, (artery, vein) = so2_courses(digitized(2.7 * scan[[0] * 3] * (np.arange(64) < 32)[:, None] + scan[[0] * 3]))
     assert np.isnan(saved.map("so2")[:, 20, 5:-5]).all()
