@@ -28,7 +28,8 @@ def _mark(axes: Axes, found: MovieCourses, roi: Section | Region, colour: str, *
         axes.add_line(Line2D(*line.T, color=colour, linewidth=1.1))
     if named:
         x, y = lines[0][lines[0][:, 1].argmin()]
-        axes.text(x, y, roi.name, color="white", fontsize=FONT - 1, va="bottom", clip_on=True, parse_math=False)
+        backing = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 1}
+        axes.text(x, y, roi.name, color="white", fontsize=FONT - 1, va="bottom", bbox=backing, parse_math=False)
 
 
 def _picture(axes: Axes, found: MovieCourses, image: np.ndarray) -> None:

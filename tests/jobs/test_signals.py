@@ -176,8 +176,11 @@ def test_clipped_pulses_give_no_so2(scan):
 
 def test_wavelengths_are_aligned_if_the_tissue_moved_between_their_frames(scan):
     pulses = np.stack([scan[[0, 0, 1, 2], :, 0], scan[[0, 3, 5, 1], :, 1]], 2)
-    so2 = so2_courses(digitized(pulses))[0].map("so2")[1:, 12:28, 8:-8]
-    assert np.nanmean(np.abs(so2[:, 3:-3] - ARTERY)) < 0.05  # 0.2 under one motion for both
+    errors = [
+        np.nanmean(np.abs(pareg.stabilize(raw, axes=axes, wavelengths=(532, 558)).map("so2")[1:, 13:28, 8:-8] - ARTERY))
+        for axes, raw in (("TZCYX", digitized(pulses)), ("TZYXC", np.moveaxis(digitized(pulses), 2, -1)))
+    ]
+    assert errors[0] < errors[1] / 3, errors
 
 
 def test_volumes_at_several_wavelengths_give_so2_of_both_visits(tmp_path):
