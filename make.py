@@ -9,7 +9,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parent
-TESTS = [["pytest", "-q"]]
+TESTS = [["pytest", "-q", "--numprocesses", "2", "--dist", "loadfile"]]
 TASKS = {
     "demo": [["pareg", "demo"]],
     "test": TESTS,
