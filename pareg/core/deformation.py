@@ -110,6 +110,12 @@ class Deformation:
         )
         return Deformation.from_function(lambda points: other.to_moving(self.to_moving(points)), nodes)
 
+    def extended(self, grid: Grid) -> "Deformation":
+        """The same map with further nodes, so that they cover `grid`. ITK ignores a field beyond its nodes."""
+        index = self.grid.to_index(node_grid(grid).corners())
+        margins = np.ceil(np.c_[-index.min(0), index.max(0) - self.grid.shape + 1]).clip(0).astype(int)
+        return Deformation.from_function(self.to_moving, self.grid.padded(margins.tolist()))
+
     def inverse(self, moving: Grid) -> "Deformation":
         """The map from moving to fixed points, over the `moving` image and wherever fixed points land."""
         landed = self.to_moving(self.grid.resized([min(n, 16) for n in self.grid.shape]).points())

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pareg.core.errors import InputError
+
+FLAT = 0.02
+"""Points with less than this share of their variance across one plane cannot tell a mirror image from a turn."""
 
 
 def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -20,6 +23,31 @@ def homogeneous(linear: np.ndarray, offset: np.ndarray | float = 0.0) -> np.ndar
     matrix = np.eye(len(linear) + 1)
     matrix[:-1, :-1], matrix[:-1, -1] = linear, offset
     return matrix
+
+
+def fitted_matrix(
+    points: np.ndarray,
+    targets: np.ndarray,
+    kind: Literal["shift", "rigid", "similarity", "affine"],
+    weights: np.ndarray | None = None,
+) -> np.ndarray:
+    """The homogeneous matrix of this kind that takes (n, d) points nearest to their targets, by least squares.
+
+    It mirrors only if the points fill the space and their mirror image fits far better.
+    """
+    means = [np.average(part, 0, weights) for part in (points, targets)]
+    roots = np.sqrt(np.ones(len(points)) if weights is None else weights)[:, None]
+    source, target = roots * (points - means[0]), roots * (targets - means[1])
+    linear = np.eye(points.shape[1])
+    if kind == "affine":
+        linear = np.linalg.lstsq(source, target)[0].T
+    elif kind != "shift":
+        left, sizes, right = np.linalg.svd(target.T @ source)
+        signs = np.ones(len(sizes))
+        if np.linalg.det(left @ right) < 0 and sizes[-1] < FLAT * sizes[0]:
+            signs[-1] = -1
+        linear = left * signs @ right * (sizes @ signs / (source**2).sum() if kind == "similarity" else 1)
+    return homogeneous(linear, means[1] - linear @ means[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +136,12 @@ class Grid:
         """The same box divided into another number of voxels."""
         step = np.array(self.shape) / np.array(shape)
         return replace(self, shape=tuple(shape), affine=self.affine @ homogeneous(np.diag(step), (step - 1) / 2))
+
+    def padded(self, margins: Sequence[Sequence[int]]) -> "Grid":
+        """With this many more voxels before and after each axis."""
+        before, after = np.transpose(margins)
+        shape = tuple(before + self.shape + after)
+        return replace(self, shape=shape, affine=self.affine @ homogeneous(np.eye(self.ndim), -before))
 
     def coarsened(self, spacing: float) -> "Grid":
         """The same box with voxels of about `spacing`; axes that are already coarser stay as they are."""

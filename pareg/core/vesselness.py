@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from scipy import ndimage
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,6 +18,8 @@ SIGMAS = {2: (1.0, 2.0, 4.0), 3: (1.0, 2.0)}
 """The usual scales, in working voxels. A picture has finer ones than a volume, so its vessels span more of them."""
 NOISE_GATE, NOISE_GAMMA = 2.5, 3.0
 """In units of the Laplacian's noise level: where a response begins, and Frangi's gamma."""
+NOISE_GROWTH = {2: 1.3, 3: 3.0}
+"""From one scale to the next. What seems to be more noise than that is crowded vessels."""
 VESSEL_LEVEL = 0.4
 """Vesselness above which a voxel counts as vessel, where gamma comes from the noise."""
 TRACE_LEVEL = 0.15
@@ -25,12 +28,14 @@ CLEAR_LEVEL = 0.65
 """Three quarters of a perfect tube's, which speckle and noise do not reach."""
 SHORTEST = 9
 """The least span of a piece of vessel, in the finest sigma: twice that of a grain of noise under the filter."""
+CROWD = 5
+"""So many specks within twice that span are speckle. A lone one is a glimpse of a thin vessel, and a good anchor."""
 BLOCK, BLOCK_SAMPLES = {2: 48, 3: 14}, {2: 16, 3: 4}
 """The side of the blocks that have statistics of their own, in voxels and in samples: several vessels wide."""
 CLUTTER_MARGIN = 1.3
 """A block's roughness counts from this multiple of the usual, which chance reaches."""
-CLUTTER_CEILING = 0.2
-"""Of the clearest vessels' response: what is stronger is no clutter, however crowded."""
+CLUTTER_CEILING = {2: 0.2, 3: 0.6}
+"""Of the clearest vessels' response: what is stronger is no clutter, however crowded. Pictures are more so."""
 SHEET, TUBE = 0.15, 0.35
 """The ratio of the two curvatures across: of speckled skin up to the first, of a flattened vein from the second on."""
 FORK_REACH = 1.5
@@ -164,15 +169,16 @@ def frangi(
         for axis in range(ndim):
             for side in (slice(None, -2), slice(2, None)):
                 negative_laplacian.sub_(padded[(*inner[:axis], side, *inner[axis + 1 :])], alpha=voxels[axis] ** 2)
-        # What seems to be more noise at a coarser scale is crowded vessels.
-        noise = 0.0 if gamma else max(min(_noise_level(ridges), noise), rounding)
+        noise = 0.0 if gamma else max(min(_noise_level(ridges), NOISE_GROWTH[ndim] * noise), rounding)
         candidates = (ridges.view(-1) > max(NOISE_GATE * noise, rounding)).nonzero()[:, 0]
         if not len(candidates):
             continue
         gammas = torch.full_like(candidates, gamma or NOISE_GAMMA * noise, dtype=values.dtype)
         if not gamma:
             clearest = float(scattered(ridges.view(-1)[candidates]).quantile(0.99))
-            clutter = _clutter(padded, voxels).clamp_max_(max(CLUTTER_CEILING * clearest / (NOISE_GATE * noise), 1))
+            clutter = _clutter(padded, voxels).clamp_max_(
+                max(CLUTTER_CEILING[ndim] * clearest / (NOISE_GATE * noise), 1)
+            )
             index = torch.stack(torch.unravel_index(candidates, padded.shape)) - 0.5
             blocks = index * (index.new_tensor(clutter.shape) / index.new_tensor(values.shape))[:, None] - 0.5
             factors = sample(clutter[None, None], blocks[None])[0, 0]
@@ -191,7 +197,7 @@ def frangi(
 
 
 def _without_specks(vessels: Tensor, shortest: float, spacing: np.ndarray) -> Tensor:
-    """Without the pieces that are faint, or unclear and span less than `shortest`, as speckle does."""
+    """Without crowds of specks: of pieces that are faint, or unclear and span less than `shortest`."""
     traces = (vessels > TRACE_LEVEL).cpu().numpy()
     pieces, count = ndimage.label(traces, np.ones((3,) * vessels.ndim))
     where = np.flatnonzero(traces)
@@ -202,6 +208,8 @@ def _without_specks(vessels: Tensor, shortest: float, spacing: np.ndarray) -> Te
     peaks = np.zeros(count + 1, np.float32)
     np.maximum.at(peaks, piece, vessels.cpu().numpy().ravel()[where])
     real = (peaks > CLEAR_LEVEL) | ((peaks > VESSEL_LEVEL) & (spans >= shortest))
+    specks = np.transpose(means[0])[1:][~real[1:]]
+    real[1:][~real[1:]] = np.isinf(KDTree(specks).query(specks, [CROWD], distance_upper_bound=2 * shortest)[0][:, 0])
     kept = torch.from_numpy(where[real[piece]]).to(vessels.device)
     result = torch.zeros_like(vessels)
     result.view(-1)[kept] = vessels.view(-1)[kept]

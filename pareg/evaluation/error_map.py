@@ -31,8 +31,8 @@ PICTURE_SIDE = 600
 """A picture with more pixels along its longest side shows the same vessels wider, and gets a tolerance to match."""
 VOTERS, LINK = 8, 7.0
 """A probe is wrong if most of so many nearest ones are. Wrong ones this many working voxels apart are one region."""
-LEAST_REGION = 16.0
-"""The weight of probes that makes a region: about 25 working voxels of vessel, seen in both scans."""
+LEAST_REGION = {2: 30.0, 3: 20.0}
+"""The weight of probes that makes a region: a branch of 30 working voxels in both scans, more where vessels cross."""
 
 
 class ErrorMap:
@@ -93,7 +93,7 @@ class ErrorMap:
         tree = KDTree(points)
         labels = connected_components(tree.sparse_distance_matrix(tree, LINK * self.step), directed=False)[1]
         found = []
-        for label in np.flatnonzero(np.bincount(labels, weights) >= LEAST_REGION):
+        for label in np.flatnonzero(np.bincount(labels, weights) >= LEAST_REGION[points.shape[1]]):
             part = labels == label
             low, high = points[part].min(0) - self.step, points[part].max(0) + self.step
             error, share = np.average(errors[part], weights=weights[part]), weights[part].sum() / self.weights.sum()

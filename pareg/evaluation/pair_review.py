@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pareg.core.deformation import Deformation
+from pareg.core.grid import Grid
 from pareg.core.image import Image, Volume
 from pareg.core.resample import field_of_view, resample, resample_volume
 from pareg.core.sampling import to_tensor
@@ -16,9 +17,12 @@ from pareg.evaluation.error_map import ErrorMap
 from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
 from pareg.evaluation.verdict import PAIR_CHECKS, advice, verdict
 from pareg.io.pair_result import Region
-from pareg.pipelines.pairs.misfit import Misfit
+from pareg.pipelines.pairs.misfit import misfit_of
+from pareg.pipelines.pairs.rescue import UNSURE, Mirrors, telling_copies
 from pareg.pipelines.pairs.scan import Scan
 
+CHANCE_LEAD, EXACT = 1.1, 0.25
+"""A pose with less of a lead over mirror images may be chance, unless the error is below this share of the tolerance."""
 NAMED_REGIONS = 3
 """So many are named among the reasons; the result lists all."""
 
@@ -79,6 +83,16 @@ def _described(region: Region, unit: str) -> str:
     return f"the region at ({centre}), of size ({size}), is about {region.error:.2g} {unit} off"
 
 
+def _mirroring(pose: np.ndarray, fixed: Grid, moving: Grid) -> str:
+    """Which flip or swap of the moving array's axes comes nearest to a pose, if one does."""
+    turn = np.linalg.inv(moving.linear / moving.spacing) @ pose[:-1, :-1] @ (fixed.linear / fixed.spacing)
+    nearest, names = np.abs(turn).argmax(0), np.array(list("ZYX"[-fixed.ndim :]))
+    swapped, flipped = nearest != np.arange(fixed.ndim), np.diag(turn) < 0
+    if swapped.sum() == 2:
+        return f", with its axes {' and '.join(names[swapped])} swapped"
+    return "" if swapped.any() else f", flipped along {', '.join(names[flipped])}"
+
+
 class PairReview:
     """Metrics before and after, the verdict, and the maps behind them."""
 
@@ -93,7 +107,8 @@ class PairReview:
         self.fixed, self.moving, self.landmarks = fixed, moving, landmarks
         self.before = Overlay(fixed, moving, Deformation.identity(fixed.image.grid))
         self.after = Overlay(fixed, moving, deformation, registered)
-        self.misfit = Misfit(fixed, moving, deformation)
+        self.copies = telling_copies(fixed, moving, deformation)
+        self.misfit = misfit_of(*self.copies, deformation)
         self.errors = ErrorMap(self.misfit, deformation, fixed.work.grid)
 
     @property
@@ -114,19 +129,26 @@ class PairReview:
         points = self.misfit.sides[0].points
         points = points if len(points) else self.fixed.image.grid.centre[None]
         between = (points + np.roll(points, len(points) // 3, axis=0)) / 2
-        return self.after.deformation.determinant(np.concatenate([points, between]))
+        found = self.after.deformation.determinant(np.concatenate([points, between]))
+        return -found if (found < 0).mean() > 0.5 and self.misfit.share > UNSURE else found  # the user's start mirrors
 
     def metrics(self) -> dict[str, Any]:
         spread, unit, regions = jacobian_spread(self._determinants()), self.fixed.image.grid.unit, self.errors.regions
+        mirrors = Mirrors(*self.copies, self.after.deformation, self.misfit.share)
+        mirror = mirrors.true_pose()
         evidence = {
+            "mirrored": float(mirror is not None),
             "vessel_points": min(len(side.points) for side in self.misfit.sides),
             "matched": self.misfit.share,
+            "by_chance": float(mirrors.lead < CHANCE_LEAD and self.errors.mean > EXACT * self.errors.tolerance),
             "relative_error": self.errors.mean / self.errors.tolerance,
             "wrong_regions": sum(region.share for region in regions),
             "overlap": max(side.overlap for side in self.misfit.sides),
             "folded": spread["folded"],
         }
         level, reasons = verdict(PAIR_CHECKS, evidence)
+        if mirror is not None:
+            reasons[0] += _mirroring(mirror, self.fixed.image.grid, self.moving.image.grid)
         if level != "failed":
             reasons += [_described(region, unit) for region in regions[:NAMED_REGIONS]]
         return {

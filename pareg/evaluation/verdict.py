@@ -19,6 +19,13 @@ class Check(NamedTuple):
 _START = "give a start with --initial: three or more matching points, or a transform"
 PAIR_CHECKS = (
     Check(
+        "mirrored",
+        0.0,
+        0.5,
+        "the moving scan is a mirror image of the fixed one",
+        "correct its orientation or --axes; or give four or more matching points with --initial, which may mirror",
+    ),
+    Check(
         "vessel_points",
         30,
         8,
@@ -30,9 +37,16 @@ PAIR_CHECKS = (
         0.6,
         0.35,
         "only {:.0%} of the vessels are matched",
-        f"check that both scans show the same tissue with the right --spacing and --axes; then {_START}",
+        "check that both scans show the same tissue, with the right --spacing and --axes",
     ),
-    Check("relative_error", 1.0, 3.0, "the estimated error is {:.1f} times a vessel's width", _START),
+    Check("by_chance", 0.0, 1.0, "a mirror image would fit as well, so the match may be chance", _START),
+    Check(
+        "relative_error",
+        1.0,
+        3.0,
+        "the estimated error is {:.1f} times the tolerance of about a vessel's width",
+        _START,
+    ),
     Check(
         "wrong_regions",
         0.0,

@@ -28,3 +28,5 @@ class PairResult(Result):
     """The worst first."""
     found_dark_vessels: tuple[bool, bool] | None = None
     """Whether the fixed and the moving scan were taken to have dark vessels. Format version 1 has only the setting."""
+    margins: list[tuple[int, int]] | None = None
+    """With `canvas=union`: the voxels that the canvas adds before and after each array axis of the fixed grid."""

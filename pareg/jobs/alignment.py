@@ -32,6 +32,16 @@ def _lies_on(scan: Input, grid: Grid) -> bool:
         return False
 
 
+def check_in_space(grid: Grid, scan: Grid, side: str) -> None:
+    """Refuse a further image that cannot belong to the `side`'s scan."""
+    if (grid.ndim, grid.unit) != (scan.ndim, scan.unit):
+        raise InputError(
+            f"the input is {grid.shape} in {grid.unit}, but the {side} image was {scan.shape} in {scan.unit}"
+        )
+    if not scan.contains(grid.resized([8] * scan.ndim).points()).any() and not grid.contains(scan.centre):
+        raise InputError(f"the input lies wholly outside the {side} image; check its origin and spacing")
+
+
 class Alignment(Mover):
     """With `a` from visit 1 to 2 and `b` from 1 to 3, `a.inverse().then(b)` has visit 2 as fixed and 3 as moving."""
 
@@ -41,6 +51,8 @@ class Alignment(Mover):
         self.deformation = deformation
         """From fixed to moving points."""
         self.fixed, self.moving = grids
+        self.canvas = self.fixed
+        """The grid onto which images are moved: the fixed one, or that with a margin."""
         self.scans = scans
         self.verdict = verdict
         """The worst of the registrations that it is made of."""
@@ -101,8 +113,10 @@ class Alignment(Mover):
         inverse: bool,
         device: torch.device,
     ) -> Image:
-        source, grid = (self.fixed, self.moving) if inverse else (self.moving, self.fixed)
-        image = read_image(data, layout, movie=source.ndim == 2).placed_like(source)
+        source, grid = (self.fixed, self.moving) if inverse else (self.moving, self.canvas)
+        image = read_image(data, layout, movie=source.ndim == 2)
+        source = self.canvas if inverse and image.grid.shape == self.canvas.shape else source
+        image = image.placed_like(source)
         side = "fixed" if inverse else "moving"
         if (
             image.grid.shape == source.shape
@@ -110,14 +124,7 @@ class Alignment(Mover):
             and _lies_on(self.source(inverse), image.grid)
         ):
             image = replace(image, grid=source)
-        if (image.grid.ndim, image.grid.unit) != (source.ndim, source.unit):
-            raise InputError(
-                f"the input is {image.grid.shape} in {image.grid.unit}, "
-                f"but the {side} image was {source.shape} in {source.unit}"
-            )
-        spread = image.grid.resized([8] * source.ndim).points()
-        if not source.contains(spread).any() and not image.grid.contains(source.centre):
-            raise InputError(f"the input lies wholly outside the {side} image; check its origin and spacing")
+        check_in_space(image.grid, source, side)
         interpolation = interpolation or ("nearest" if image.kind == "labels" else "linear")
         moved = resample(image, self.backward if inverse else self.deformation, grid, interpolation, device)
         moved = replace(image, values=moved.values, grid=grid)

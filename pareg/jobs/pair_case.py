@@ -1,15 +1,24 @@
 """Everything that is read for one registration."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from pareg.core.deformation import Deformation
+from pareg.core.errors import InputError
 from pareg.core.image import Image
 from pareg.io.formats import ImageLike
+from pareg.io.initial import InitialLike, initial_files, read_initial
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout, read_image
 from pareg.io.points import LandmarksLike, landmark_files, read_landmarks
 from pareg.io.signals import scan_amplitudes, signal_inputs
+from pareg.jobs.alignment import check_in_space
+
+
+def listed(also: ImageLike | Sequence[ImageLike] | None) -> list[ImageLike]:
+    return list(also) if isinstance(also, list | tuple) else [] if also is None else [also]  # type: ignore[list-item]
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,9 @@ class PairCase:
     landmarks: tuple[np.ndarray, np.ndarray] | None
     inputs: list[Input]
     notes: list[str] = field(default_factory=list)
+    initial: Deformation | None = None
+    also: Sequence[Image] = ()
+    """Further images in the moving scan's space."""
 
     @classmethod
     def read(
@@ -30,8 +42,12 @@ class PairCase:
         fixed_mask: ImageLike | None = None,
         moving_mask: ImageLike | None = None,
         depth_map: ImageLike | None = None,
+        initial: InitialLike | None = None,
+        also: Sequence[ImageLike] = (),
         layout: Layout | None = None,
     ) -> "PairCase":
+        if layout is not None and (layout.interval or layout.interleaved > 1 or layout.interleaved_along):
+            raise InputError("interval and interleaved describe movies, and would have no effect on a pair")
         given = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
         images, inputs = {}, []
         for role, data in (given | {"depth_map": depth_map}).items():
@@ -47,4 +63,12 @@ class PairCase:
             inputs += signal_inputs(layout)
         points = None if landmarks is None else read_landmarks(landmarks, *grids, notes=notes)
         inputs += [Input.of("landmarks", file, kind="points") for file in landmark_files(landmarks)]
-        return cls(images, points, inputs, notes)
+        start = None if initial is None else read_initial(initial, *grids, notes)
+        inputs += [Input.of("initial", file, kind="points") for file in initial_files(initial)]
+        further = []
+        for data in listed(also):
+            stated = (layout or Layout()).for_further(data, inputs[1].places, inputs[1].variable)
+            further.append(read_image(data, stated).placed_like(grids[1]))
+            check_in_space(further[-1].grid, grids[1], "moving")
+            inputs.append(Input.of("also", data, stated, further[-1].kind))
+        return cls(images, points, inputs, notes, start, further)

@@ -1,40 +1,35 @@
 """`pareg register`."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-import numpy as np
 import torch
 
+from pareg.core.errors import InputError
 from pareg.core.image import Image
 from pareg.core.resample import resample
 from pareg.core.runtime import choose_device, library_call
 from pareg.core.sampling import Interpolation
 from pareg.evaluation.pair_review import PairReview
-from pareg.io.formats import ImageLike, check_writable, format_for, path_of
+from pareg.io.formats import ImageLike, check_writable, path_of
+from pareg.io.initial import InitialLike, initial_files
 from pareg.io.layout import Layout
 from pareg.io.pair_result import PairResult
 from pareg.io.points import LandmarksLike, landmark_files
-from pareg.io.result import Output
 from pareg.io.transform_file import GRIDS, INVERSE, TRANSFORM
 from pareg.jobs.outcome import delivery, timed
-from pareg.jobs.pair_case import PairCase
+from pareg.jobs.pair_case import PairCase, listed
+from pareg.jobs.pair_outputs import MAPS, Canvas, on_fixed_grid, pair_outputs, union_margins
 from pareg.jobs.registration import Registration
 from pareg.jobs.signal_maps import pair_map_names, pair_maps
 from pareg.pipelines.pairs.base import PairMethod, PairRecipe
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.pipelines.registry import DEFAULTS, make_method
 
-MAPS = ("error", "confidence", "overlap")
 CURVE_POINTS = 500
 """A longer loss curve is thinned."""
-
-
-def _registered(format: str, image: Image) -> Output:
-    axes = "C" * (image.values.ndim > image.grid.ndim) + "ZYX"[-image.grid.ndim :]
-    stated = Layout(axes if format in ("npy", "mat", "h5") else None)
-    return Output(role="registered", name=f"registered.{format_for(format, image.grid)}", layout=stated)
 
 
 def register_case(
@@ -43,6 +38,7 @@ def register_case(
     *,
     dark_vessels: bool | None = None,
     interpolation: Interpolation = "linear",
+    canvas: Canvas = "fixed",
     format: str = "nii",
     device: str | torch.device = "auto",
     threads: int | None = None,
@@ -50,31 +46,30 @@ def register_case(
     **settings: Any,
 ) -> Registration:
     """Estimate, resample and judge, in memory. `format` is that in which the registered image will be saved."""
-    chosen, seconds, fixed, moving = (
-        choose_device(device),
-        dict[str, float](),
-        case.images["fixed"],
-        case.images["moving"],
-    )
+    if canvas not in get_args(Canvas):
+        raise InputError(f"canvas must be fixed or union, not {canvas!r}")
+    chosen, seconds, losses = choose_device(device), dict[str, float](), list[float]()
+    fixed, moving = case.images["fixed"], case.images["moving"]
     with library_call(threads):
         recipe: PairRecipe = make_method("pairs", method, settings).recipe(fixed.grid.shape, seed)
         recipe.load(chosen)
         with timed(seconds, "estimate"):
-            scans, losses = prepare_pair(**case.images, device=chosen, dark_vessels=dark_vessels), list[float]()
-            deformation = recipe.run(*scans, seed, losses)
+            scans = prepare_pair(**case.images, device=chosen, dark_vessels=dark_vessels)
+            deformation = recipe.run(*scans, seed, losses, case.initial)
         with timed(seconds, "resample"):
-            registered = resample(moving, deformation, fixed.grid, interpolation, chosen)
+            margins = union_margins(fixed.grid, moving.grid, deformation) if canvas == "union" else None
+            grid = fixed.grid if margins is None else fixed.grid.padded(margins)
+            deformation = deformation if margins is None else deformation.extended(grid)
+            registered = Image(resample(moving, deformation, grid, interpolation, chosen).values, grid)
         with timed(seconds, "metrics"):
-            review = PairReview(*scans, deformation, registered, case.landmarks)
+            review = PairReview(*scans, deformation, on_fixed_grid(registered, fixed.grid, margins), case.landmarks)
             judgement = review.metrics()
-            maps = [Image(volume.values.numpy(), volume.grid) for volume in (review.error, review.confidence)]
-        run = {"dark_vessels": dark_vessels, "interpolation": interpolation, "device": str(chosen), "seed": seed}
-        run["threads"] = torch.get_num_threads()
-    maps.append(Image(review.after.shared.cpu().numpy().view(np.uint8), fixed.grid))
-    images = [(_registered(format, registered), registered)]
-    for role, image in zip(MAPS, maps, strict=True):
-        images.append((Output(role=role, name=f"{role}.{format_for('nii.gz', image.grid)}"), image))
-    images += pair_maps(case.images, registered, case.inputs[0].layout)
+        images = list(pair_outputs(case, review, registered, margins, interpolation, format))
+        images += pair_maps(case.images, registered, case.inputs[0].layout)
+        run = {"dark_vessels": dark_vessels, "interpolation": interpolation, "canvas": canvas, "device": str(chosen)}
+        run |= {"seed": seed, "threads": torch.get_num_threads()}
+    if judgement["reasons"] and recipe.settings.get("transform") in ("rigid", "affine"):
+        judgement["advice"].insert(0, "use --transform deformable, unless the tissue cannot have deformed")
     result = PairResult(
         **judgement,
         seconds=seconds | {"total": sum(seconds.values())},
@@ -82,6 +77,7 @@ def register_case(
         recipe=recipe.described(),
         inputs=case.inputs,
         notes=case.notes,
+        margins=margins,
         found_dark_vessels=(scans[0].dark_vessels, scans[1].dark_vessels),
         outputs=[output for output, _ in images],
         losses=losses[:: len(losses) // CURVE_POINTS + 1],
@@ -101,8 +97,11 @@ def register(
     fixed_mask: ImageLike | None = None,
     moving_mask: ImageLike | None = None,
     depth_map: ImageLike | None = None,
+    initial: InitialLike | None = None,
+    also: Sequence[ImageLike] = (),
     dark_vessels: bool | None = None,
     interpolation: Interpolation = "linear",
+    canvas: Canvas = "fixed",
     format: str = "nii",
     report: bool = True,
     track: bool = False,
@@ -115,13 +114,18 @@ def register(
     """Align `moving` with `fixed`, 2D or 3D, and write the result to the folder `out` if one is given.
 
     Images are paths, ([z,] y, x) arrays or MetaTensors. `options` are the fields of `Layout`, such as `spacing`
-    and `axes`, and the method's settings. Landmarks score the result and never steer it.
+    and `axes`, and the method's settings. Landmarks score the result and never steer it; `initial` steers it.
+    `also` are further images in the moving scan's space, which are moved alike.
     """
     layout = Layout.taken_from(options)
     solver, chosen = make_method("pairs", method, options), choose_device(device)
     check_writable(Path(f"registered.{format}"))
     maps = {"fixed_mask": fixed_mask, "moving_mask": moving_mask, "depth_map": depth_map}
-    files = [*map(path_of, (fixed, moving, *maps.values())), *landmark_files(landmarks)]
+    files = [
+        *map(path_of, (fixed, moving, *maps.values(), *listed(also))),
+        *landmark_files(landmarks),
+        *initial_files(initial),
+    ]
     names = [
         f"registered.{format}",
         TRANSFORM,
@@ -131,12 +135,13 @@ def register(
         *pair_map_names(layout),
     ]
     with library_call(threads), delivery(out, names, files, report=report, track=track, overwrite=overwrite) as to:
-        case = PairCase.read(fixed, moving, landmarks=landmarks, layout=layout, **maps)
+        case = PairCase.read(fixed, moving, landmarks=landmarks, initial=initial, also=also, layout=layout, **maps)
         to.outcome = registration = register_case(
             case,
             solver,
             dark_vessels=dark_vessels,
             interpolation=interpolation,
+            canvas=canvas,
             format=format,
             device=chosen,
             seed=seed,

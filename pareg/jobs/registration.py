@@ -29,6 +29,7 @@ class Registration(Alignment, Outcome):
     def __init__(self, result: PairResult, deformation: Deformation, grids: tuple[Grid, Grid]) -> None:
         super().__init__(deformation, grids, (result.input("fixed"), result.input("moving")), result.verdict)
         self.result, self.folder = result, None
+        self.canvas = self.fixed.padded(result.margins) if result.margins else self.fixed
         self.images: dict[str, Image] = {}
         """The outputs that are in memory, by their files' names."""
         self.review: PairReview | None = None
@@ -51,16 +52,21 @@ class Registration(Alignment, Outcome):
         if output.name not in self.images:
             assert self.folder is not None
             image = read_image(self.folder / output.name, output.layout)
-            on_fixed = image.grid.shape == self.fixed.shape
+            known = [grid for grid in (self.canvas, self.fixed) if grid.shape == image.grid.shape]
             self.images[output.name] = replace(
-                image, grid=self.fixed if on_fixed else replace(image.grid, unit=self.fixed.unit)
+                image, grid=known[0] if known else replace(image.grid, unit=self.fixed.unit)
             )
         return self.images[output.name]
 
     @cached_property
     def registered(self) -> Image:
-        """The moving image on the fixed grid."""
+        """The moving image on the `canvas`."""
         return self.image(self.result.outputs_as("registered")[0])
+
+    @property
+    def also(self) -> list[Image]:
+        """The further images, moved alike."""
+        return list(map(self.image, self.result.outputs_as("also")))
 
     @property
     def error(self) -> Image | None:
@@ -79,7 +85,7 @@ class Registration(Alignment, Outcome):
 
     @property
     def overlap(self) -> Image:
-        """On the fixed grid: 1 where both scans have data."""
+        """On the `canvas`: 1 where both scans have data."""
         return self.image(self.result.outputs_as("overlap")[0])
 
     @property

@@ -17,15 +17,14 @@ from monai.transforms import MapTransform, Transform
 
 from pareg.core.errors import InputError, cause
 from pareg.core.image import Image
-from pareg.core.sampling import is_label_map
 from pareg.io.formats import path_of, suffix
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout
-from pareg.io.result import Output
 from pareg.io.result_file import METRICS
 from pareg.jobs.movie_case import MovieCase
 from pareg.jobs.outcome import delivery
 from pareg.jobs.pair_case import PairCase
+from pareg.jobs.pair_outputs import also_stem, output_for
 
 Row = Mapping[Hashable, Any]
 
@@ -93,17 +92,13 @@ class ApplyResultd(MapTransform):
     """
 
     def _moved(self, result: Any, item: Any, key: str) -> MetaTensor:
-        image, path = result.apply(item, device=result.result.settings["device"]), path_of(item)
-        stem = path.name[: -len(suffix(path)) or None] if path else key
-        ending = suffix(Path(result.result.outputs_as("registered")[0].name))
-        name = f"registered_{stem}{ending}"
-        if name.lower() in map(str.lower, result.images):
-            name = f"registered_{stem}{len(result.result.outputs_as('also')) + 1}{ending}"
-        axes = "C" * (image.values.ndim > image.grid.ndim) + "ZYX"[-image.grid.ndim :]
-        stated = result.result.outputs_as("registered")[0].layout.axes and axes
-        result.images[name] = image
-        result.result.outputs.append(Output(role="also", name=name, layout=Layout(stated)))
-        result.result.inputs.append(Input.of("also", item, kind="labels" if is_label_map(image.values) else "image"))
+        image = result.apply(item, device=result.result.settings["device"])
+        source, ending = Input.of("also", item, kind=image.kind), suffix(Path(result.result.outputs[0].name))
+        taken = {name.removesuffix(ending).lower() for name in result.images}
+        output, _ = output_for("also", also_stem(source, taken, key), ending[1:], image)
+        result.images[output.name] = image
+        result.result.outputs.append(output)
+        result.result.inputs.append(source)
         return meta_tensor_of(image)
 
     def __call__(self, data: Row) -> dict[Hashable, Any]:

@@ -3,6 +3,8 @@ import pytest
 from pareg.evaluation.verdict import PAIR_CHECKS, verdict
 
 GOOD = {
+    "mirrored": 0,
+    "by_chance": 0,
     "vessel_points": 900,
     "matched": 0.9,
     "relative_error": 0.2,

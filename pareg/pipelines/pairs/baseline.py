@@ -29,5 +29,6 @@ class Baseline(PairMethod):
         pose = PoseSearch()(fixed, moving, seed) if self.pose_search else np.eye(grid.ndim + 1)
         # Moving the grid in place of the values spares an interpolation.
         posed = Volume(moving.vessels.values, Grid(grid.shape, np.linalg.inv(pose) @ grid.affine, grid.unit))
-        found = self.register(fixed, posed, seed)
+        method = self.model_copy(update={"pose_search": True}) if moving.posed else self  # no start of its own
+        found = method.register(fixed, posed, seed)
         return Deformation.from_function(lambda points: transform_points(pose, found.to_moving(points)), found.grid)

@@ -42,6 +42,8 @@ PERFECT_WEIGHT = 10.0
 """The weight of such patches in all, if no other has one: that of the default loss at a correlation near 1."""
 LARGEST_STRETCH = 3.0
 """A bound on the inverse Jacobian, so that a patch which is nearly folded cannot rule the step."""
+LONGEST_STEP = 1.0
+"""In samples of a patch: as far as its slopes hold. A step that would move patches further is shortened."""
 RIDGE = 1e-5
 """Of the normal matrix's mean diagonal. It outweighs the rounding of float32 products, so the matrix stays positive."""
 
@@ -134,5 +136,12 @@ class GaussNewton:
         self.count += 1
         gradient = (shift_gradient.T @ self.basis).double() + self.output.double() @ self.penalty
         half = torch.linalg.solve_triangular(self.factor, gradient.view(-1, 1), upper=False)
-        self.output -= torch.linalg.solve_triangular(self.factor.mT, half, upper=True).view_as(self.output)
+        step = (
+            torch.linalg.solve_triangular(self.factor.mT, half, upper=True)
+            .view_as(self.output)
+            .float()
+            .nan_to_num(0, 0, 0)
+        )
+        longest = (self.basis @ step.T).norm(dim=1).quantile(0.99) / (fit.level.pitch * fit.pitch_unit)
+        self.output -= step / (longest / LONGEST_STEP).clamp_min(1)
         return loss.detach()

@@ -35,6 +35,9 @@ LONGEST_STEP = 1.0
 ITERATIONS = 25
 """Of conjugate gradients. Each reaches one node further, and the next step goes on from there."""
 LEAST_DETERMINANT = 0.15
+"""Low enough for a tumour that halves its radius, and high enough to leave no fold between the nodes."""
+UNFOLDINGS = 100
+"""A bound that is not reached: by then the smoothing spans a whole breast."""
 
 
 def _conjugate_gradients(product: Callable[[Tensor], Tensor], target: Tensor, diagonal: Tensor) -> Tensor:
@@ -146,16 +149,17 @@ class LocalField:
         change = _conjugate_gradients(normal, -gradient - penalty(self.shifts), diagonal)
         self.shifts += change / (change.square().sum(0).sqrt() * unit / LONGEST_STEP).clamp_min(1)
 
-    def _least_determinants(self) -> Tensor:
-        """For each node, the least determinant of x + r(x) at that corner of the cells around it."""
-        ndim = self.nodes.ndim
-        to_index = to_tensor(np.linalg.inv(self.nodes.linear) * self.step, self.shifts.device).float()
-        shifts, columns = torch.tensordot(to_index, self.shifts, 1), []
-        for axis in range(ndim):
-            rises = shifts.diff(dim=axis + 1)
-            rises[axis] += 1
-            first, last = (rises.narrow(axis + 1, end, 1) for end in (0, -1))
-            columns.append((torch.cat([first, rises], axis + 1), torch.cat([rises, last], axis + 1)))
+    def _least_determinants(self, index: Tensor) -> Tensor:
+        """For the nodes at (n, d) indices, the least determinant of x + r(x) at their corner of the cells around."""
+        ndim, flat = self.nodes.ndim, self.shifts.flatten(1)
+        to_index = to_tensor(np.linalg.inv(self.nodes.linear) * self.step, flat.device).float()
+        strides = [int(np.prod(self.nodes.shape[axis + 1 :])) for axis in range(ndim)]
+        here, columns = (index * index.new_tensor(strides)).sum(1), []
+        for axis, (n, stride) in enumerate(zip(self.nodes.shape, strides, strict=True)):
+            starts = (here - stride * (index[:, axis] > 0), here - stride * (index[:, axis] == n - 1))
+            columns.append([to_index @ (flat[:, start + stride] - flat[:, start]) for start in starts])
+            for rise in columns[-1]:
+                rise[axis] += 1
         if ndim == 2:
             found = [a[0] * b[1] - a[1] * b[0] for a, b in product(*columns)]
         else:
@@ -165,9 +169,12 @@ class LocalField:
 
     def unfold(self) -> None:
         """Smooth the field wherever it comes close to folding, and ever more widely until it does not."""
-        for attempt in range(100):
-            tight = self._least_determinants() < LEAST_DETERMINANT
+        ndim, changed = self.nodes.ndim, torch.ones_like(self.shifts[0], dtype=torch.bool)
+        for attempt in range(UNFOLDINGS):
+            index, tight = changed.nonzero(), torch.zeros_like(changed)
+            tight[tuple(index.T)] = self._least_determinants(index) < LEAST_DETERMINANT
             if not tight.any():
                 return
-            tight = dilate(tight, [attempt // 4] * self.nodes.ndim)
-            self.shifts = torch.where(tight, box_mean(self.shifts, 3, self.nodes.ndim), self.shifts)
+            tight = dilate(tight, [attempt // 4] * ndim)
+            self.shifts = torch.where(tight, box_mean(self.shifts, 3, ndim), self.shifts)
+            changed = dilate(tight, [1] * ndim)

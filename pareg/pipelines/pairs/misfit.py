@@ -6,6 +6,7 @@ It is taken to lie elsewhere if the other scan has unmatched vessels too, either
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -15,8 +16,8 @@ from pareg.pipelines.pairs.scan import Scan
 
 MATCH = 0.6
 """The correlation from which a probe counts as matched. A thin vessel falls to it when it is two voxels off."""
-FAINT = 0.3
-"""Of the median contrast on vessels: a probe with this much counts half."""
+FAINT = 0.25
+"""Of the contrast that a quarter of the probes exceed, which clutter does not lower: this much counts half."""
 MISMATCH_SHIFT = 4.0
 """The error, in widths of the probe, for each unit of correlation that it lacks: what blurs a match hides a shift."""
 NEIGHBOURS = 32
@@ -29,6 +30,8 @@ PIECE, LEAST_PIECE, PIECE_REACH = 24, 12, 24.0
 """So many unmatched probes within this many working voxels have a shape that chance does not repeat."""
 STRAY_REACH, STRAY_TOLERANCE, STRAY_SUPPORT = 40.0, 2.2, 0.65
 """A piece is sought this far away. It is found where this share of it lands so near to unmatched probes."""
+CLEAR = 0.4
+"""The weight from which a probe takes part in that search. Skin and speckle have less."""
 MOST_PIECES, MOST_CANDIDATES = 60, 96
 
 
@@ -51,7 +54,8 @@ class Sighting:
         probes = scan.probes
         found = probes.compare(other.smooth, places, jacobians)
         seen = found.seen.cpu().numpy() & other.allows(places)
-        weights = probes.weights(float(probes.contrast.median()) if len(seen) else 0.0, FAINT)
+        weights = probes.weights(float(probes.contrast.quantile(0.75)) if len(seen) else 0.0, FAINT)
+        weights *= probes.tubeness
         unit = probes.pitch / scan.step
         figures = (weights, found.match, unit * probes.shifts(found).norm(dim=1), unit * probes.widths)
         overlap = float(seen.mean()) if len(seen) else 0.0
@@ -93,7 +97,8 @@ def _strays(points: np.ndarray, others: np.ndarray) -> np.ndarray:
             continue
         landed = np.isfinite(there.query(points[piece] + shifts[:, None], distance_upper_bound=STRAY_TOLERANCE)[0])
         best = landed.sum(1).argmax()
-        if landed[best].sum() >= max(STRAY_SUPPORT * len(piece), LEAST_PIECE):
+        chance = np.median(landed.mean(1))  # high where the others are a crowd, in which any shape fits
+        if landed[best].sum() >= max(STRAY_SUPPORT * len(piece), LEAST_PIECE) and chance < STRAY_SUPPORT / 2:
             distances[piece[landed[best]]] = np.linalg.norm(shifts[best])
     return distances
 
@@ -125,9 +130,9 @@ class Misfit:
         if lost.any():
             around = np.minimum(*(side.unmatched_around(self.points[lost]) for side in self.sides))
             sure[lost] = np.interp(around, [SUSPECT, LOST_TRACK], [0, 1])
-            first, second = (side.points[~side.matched] / self.step for side in self.sides)
+            first, second = (side.points[~side.matched & (side.weights > CLEAR)] / self.step for side in self.sides)
             strays = np.concatenate([_strays(first, second), _strays(second, first)])
-            found = np.flatnonzero(lost)[strays > 0]
+            found = np.flatnonzero(lost & (self.weights > CLEAR))[strays > 0]
             sure[found], distances[found] = 1, strays[strays > 0]
         return sure, distances
 
@@ -137,3 +142,14 @@ class Misfit:
         sure, distances = self.misplaced
         fine = np.hypot(self.shifts, MISMATCH_SHIFT * (1 - self.match) * self.widths)
         return np.where(self.matched, fine, distances), self.weights * np.where(self.matched, 1, sure)
+
+
+_KNOWN: WeakKeyDictionary[Deformation, dict[tuple[ref[Scan], ref[Scan]], Misfit]] = WeakKeyDictionary()
+
+
+def misfit_of(fixed: Scan, moving: Scan, deformation: Deformation) -> Misfit:
+    """Kept as long as the deformation, since the rescue, the refinement and the review all ask."""
+    known, pair = _KNOWN.setdefault(deformation, {}), (ref(fixed), ref(moving))
+    if pair not in known:
+        known[pair] = Misfit(fixed, moving, deformation)
+    return known[pair]

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from pareg.core.deformation import NODES, Deformation
 from pareg.pipelines.pairs.base import PairRecipe
+from pareg.pipelines.pairs.misfit import misfit_of
 from pareg.pipelines.pairs.patch_fit import Level, Optimizer, PatchFit
+from pareg.pipelines.pairs.rescue import CLEARLY, UNSURE
 from pareg.pipelines.pairs.scan import Scan
 
 
@@ -30,6 +32,8 @@ class NetworkRecipe(PairRecipe):
     """Where in the fixed scan patches may lie."""
     trainer: Callable[[PatchFit], list[float]] = PatchFit.run
     """Takes the fit through its steps, and returns their losses."""
+    rescue: Callable[[Scan, Scan, float, int], Iterable[tuple[Scan, Scan, np.ndarray]]] | None = None
+    """From both scans, the low share of vessels that a fit matched, and a seed to other scans and poses to try."""
     refinement: Callable[[Scan, Scan, Deformation, int], Deformation] | None = None
     """From both scans, the network's map and a seed to a better map."""
     stretched: bool = False
@@ -44,8 +48,19 @@ class NetworkRecipe(PairRecipe):
         parts = {name: self.parts[name] for name in ("network", "loss", "optimizer", "schedule", "stretched", "nodes")}
         return PatchFit(fixed, moving, centres=self.centres(fixed), pose=pose, seed=seed, **parts)
 
+    def _fitted(self, fit: PatchFit) -> tuple[Deformation, list[float]]:
+        losses = self.trainer(fit)
+        return fit.deformation(), losses
+
     def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
-        fit = self.fit(fixed, moving, seed)
-        losses.extend(self.trainer(fit))
-        smooth = fit.deformation()
-        return smooth if self.refinement is None else self.refinement(fixed, moving, smooth, seed)
+        smooth, curve = self._fitted(self.fit(fixed, moving, seed))
+        scans = fixed, moving
+        if self.rescue is not None and (share := misfit_of(fixed, moving, smooth).share) < UNSURE:
+            for first, second, pose in self.rescue(fixed, moving, share, seed):
+                other = self._fitted(self.fit(first, second, seed, pose))
+                if (found := misfit_of(first, second, other[0]).share) > share + CLEARLY:
+                    scans, (smooth, curve), share = (first, second), other, found
+                if share >= UNSURE:
+                    break
+        losses.extend(curve)
+        return smooth if self.refinement is None else self.refinement(*scans, smooth, seed)

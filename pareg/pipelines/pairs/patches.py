@@ -1,6 +1,6 @@
 """What a patch of the fixed scan can tell about a shift."""
 
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ SIDE = {2: 9, 3: 5}
 """Samples along a probe's edge: about a hundred in all, so that noise seldom correlates above 0.4."""
 INSIDE = 0.7
 """The share of a probe that must lie inside each scan."""
+SHEET = 0.35
+"""A flattened vein is at least this share as sharp in its second direction as in its first."""
 DAMPING = 0.1
 """Of a probe's total sharpness. It keeps the shift along a vessel, which the probe cannot tell, near 0."""
 
@@ -102,6 +104,14 @@ class Probes:
     def widths(self) -> Tensor:
         """The shift, in pitches, over which each probe changes wholly."""
         return self.sharpness.diagonal(dim1=1, dim2=2).sum(-1).clamp_min(1e-2).rsqrt()
+
+    @cached_property
+    def tubeness(self) -> Tensor:
+        """From 0 on a sheet in a volume, which matches wherever it slides, to 1 on what pins two directions."""
+        if self.ndim == 2:
+            return torch.ones_like(self.contrast)
+        _, second, first = torch.linalg.eigvalsh(self.sharpness).unbind(1)
+        return (second / (SHEET * first + 1e-12)).clamp(0, 1).square()
 
     def weights(self, usual_contrast: float, faint: float) -> Tensor:
         """Near 1, and a half for a probe with the share `faint` of the usual contrast, which may show mere speckle."""

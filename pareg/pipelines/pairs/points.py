@@ -56,8 +56,9 @@ def centred_on_vessels(volume: Volume, points: np.ndarray, step: float) -> tuple
     """Points in bright vessels, moved across these to their middle, and the vessels' radii there.
 
     A patch that sees one wall follows that wall, and so would erase a change in width. One in the middle sees both.
+    A vessel that the image's border cuts has no known middle, and counts as thin.
     """
-    lines, points = _lines(points.shape[1]), points.copy()
+    lines, given, points = _lines(points.shape[1]), points, points.copy()
     radii, wide = np.zeros(len(points)), np.arange(len(points))
     for _ in range(3):
         if not len(wide):
@@ -72,7 +73,10 @@ def centred_on_vessels(volume: Volume, points: np.ndarray, step: float) -> tuple
         moving = radii[wide] > THIN
         points[wide[moving]] += step * moves[moving]
         wide = wide[moving]
-    return points, radii * step
+    index, grid = volume.grid.to_index(points), volume.grid
+    room = (np.minimum(index + 0.5, grid.shape - index - 0.5) * grid.spacing).min(1)
+    cut = room < PATCH_PER_RADIUS * radii * step
+    return np.where(cut[:, None], given, points), np.where(cut, radii.clip(max=THIN), radii) * step
 
 
 def enlargements(radii: np.ndarray, half_side: float) -> np.ndarray:

@@ -18,7 +18,7 @@ STEP_DEGREES = {2: 2.0, 3: 10.0}
 SCALE_STEPS = {2: 1.045, 3: 1.17}
 PADDING = 1.6
 """Shifts wrap round this multiple of the image's size, which leaves 60% of it free of aliases."""
-MOST_POINTS = 6000
+MOST_POINTS = 4000
 RIVAL = 0.75
 """A pose that scores this share of the best one could be the true one."""
 
@@ -56,7 +56,7 @@ class PoseScorer:
     """
 
     def __init__(self, points: np.ndarray, fixed: Grid, moving: Volume, step: float, coarseness: float = 1.0) -> None:
-        self.points, self.centre = points[:MOST_POINTS], fixed.centre
+        self.points, self.centre = points[: round(MOST_POINTS / coarseness**2)], fixed.centre
         self.spacing = max(coarseness * moving.grid.spacing_for(SEARCH_VOXELS[fixed.ndim]), 1.5 * step)
         target = moving.coarsened(self.spacing, 0.7 * self.spacing)
         # Without the high pass, the best pose would be the one that overlaps most tissue.

@@ -9,17 +9,17 @@ from torch import Tensor
 
 from pareg.core.deformation import Deformation
 from pareg.core.filters import gaussian
-from pareg.core.grid import Grid, homogeneous
+from pareg.core.grid import homogeneous
 from pareg.core.image import Volume
 from pareg.core.resample import resample_volume
 from pareg.core.sampling import to_tensor
 from pareg.pipelines.pairs.local_field import LocalField
-from pareg.pipelines.pairs.misfit import MATCH, Misfit
+from pareg.pipelines.pairs.misfit import MATCH, Misfit, misfit_of
 from pareg.pipelines.pairs.patches import Probes
 from pareg.pipelines.pairs.scan import PROBE_PITCH, Scan
 from pareg.pipelines.pairs.schedule import finest_intensity, smooth_intensity
 
-HOPELESS = 0.25
+HOPELESS = 0.35
 """With fewer vessels matched the pose is wrong, and a free field would only match others by chance."""
 NEIGHBOURS, SLACK = 16, 0.35
 """A place has a misfit if so many probes around it are this many working voxels off: twice what noise does."""
@@ -35,6 +35,8 @@ SEARCHES = {2: ((12_000, 8), (40_000, 4)), 3: ((50_000, 8), (150_000, 3))}
 """The voxels and the reach of each round. The first reaches a fifth of a volume's side, the second halves its error."""
 SEARCH_STIFFNESS, FIELD_STIFFNESS = 0.1, {2: 0.05, 3: 0.02}
 """The cost of a jump of one voxel between nodes. A match gains about 1, so a region can afford to slide by several."""
+ALIKE = 0.07
+"""Scans whose vessels lack more correlation than this get a stiffer field, or it would follow their differences."""
 LEVELS = ((smooth_intensity, 1.5, 5), (finest_intensity, 0.9, 6))
 """The local field's features, its patches' pitch in working voxels, and its steps."""
 FAINT = 0.1
@@ -54,10 +56,12 @@ class Need:
     """Whether some lie further off than a patch can see."""
     signless: bool
     """Whether tissue that is bright in one scan may be dark in the other, as between modalities."""
+    unlike: float
+    """The correlation that the matched vessels usually lack."""
 
     @classmethod
     def of(cls, fixed: Scan, moving: Scan, smooth: Deformation) -> "Need | None":
-        misfit = Misfit(fixed, moving, smooth)
+        misfit = misfit_of(fixed, moving, smooth)
         if misfit.share < HOPELESS:
             return None
         misplaced = misfit.misplaced[0] * misfit.weights
@@ -83,7 +87,9 @@ class Need:
         if not lost and weights @ loose < WIDESPREAD * weights.sum():
             return None
         told = (weights > 0.3) | loose
-        return cls(everywhere[told], loose[told], bool(lost), signless)
+        return cls(
+            everywhere[told], loose[told], bool(lost), signless, 1 - float(np.median(misfit.match[misfit.matched]))
+        )
 
     def frees(self, points: np.ndarray, step: float) -> np.ndarray:
         """Which of these (n, d) points may move."""
@@ -150,7 +156,7 @@ class LocalRefinement:
         spacing = max(fixed.work.grid.spacing_for(voxels), 1.5 * fixed.step)
         targets, sources = (list(_features(scan, spacing, signless)) for scan in (fixed, moving))
         grid, eye = targets[0].grid, np.eye(targets[0].grid.ndim)
-        wide = Grid(tuple(n + 2 * reach for n in grid.shape), grid.affine @ homogeneous(eye, -reach), grid.unit)
+        wide = grid.padded([(reach, reach)] * grid.ndim)
         so_far = Deformation.from_function(field.to_moving, wide)
         pairs = [
             (target.values.cpu().numpy(), resample_volume(source, so_far, wide).values.cpu().numpy())
@@ -168,7 +174,7 @@ class LocalRefinement:
         free = need.frees(points, fixed.step)
         used = free | on_vessels
         points, radii, on_vessels = points[used], radii[used], to_tensor(on_vessels[used], fixed.device)
-        stiffness = FIELD_STIFFNESS[field.nodes.ndim] * self.local_stiffness
+        stiffness = FIELD_STIFFNESS[field.nodes.ndim] * self.local_stiffness * max(need.unlike / ALIKE, 1) ** 2
         for features, pitch, steps in LEVELS:
             probes, source = Probes(features(fixed), points, radii, pitch * fixed.step), features(moving)
             weights = probes.weights(float(probes.contrast[on_vessels].median()), FAINT)

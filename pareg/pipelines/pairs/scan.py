@@ -31,6 +31,11 @@ MOST_PROBES, PROBE_PITCH = 8000, 1.5
 SMOOTHING = 0.7
 """The sigma, in working voxels, that best shows the thinnest vessels against white noise."""
 MIN_SIDE = 8
+START_MARGIN = 0.08
+"""The share of each side by which a start may be off before the fit runs out of the moving scan."""
+MOST_POINTS = 20_000
+EDGE_SHARE = 0.03
+"""About this share of an image counts as edges: as much as vessels fill."""
 POLARITY_SIGMA = 1.5
 SURE_POLARITY = 0.15
 """Below this skew, the other scan has a say in which way round this one's vessels are."""
@@ -50,6 +55,13 @@ class Vesselness:
         return Volume(modulate(frangi(volume.values, volume.grid.spacing, sigmas), self.floor), volume.grid)
 
 
+def edge_strength(slopes: Volume, step: float) -> Volume:
+    """In place of vesselness for an image of slopes: how far each stands out from those around it, from 0 to 1."""
+    ridges = (slopes.values - slopes.blurred(2 * step).values).clamp_min_(0)
+    level = float(scattered(ridges).quantile(1 - EDGE_SHARE)) + 0.02 * float(ridges.max()) + 1e-12
+    return Volume(ridges / (ridges + level), slopes.grid)
+
+
 @dataclass(eq=False)
 class Scan:
     """One image of a pair. Each copy is made when first asked for, and shared by the method and the metrics."""
@@ -65,6 +77,10 @@ class Scan:
     """Below the skin, if the user knows it."""
     preparation: Callable[[Volume, float], Volume] = field(default_factory=Vesselness)
     """Scores always rest on the default, so that they compare between recipes."""
+    posed: bool = False
+    """Whether a start has already laid it over the fixed scan, so that no pose is to be sought."""
+    blurred_vessels: dict[float, Volume] = field(default_factory=dict, init=False)
+    """Copies of `vessels` that several fits need, by their sigma."""
 
     def prepared_by(self, preparation: Callable[[Volume, float], Volume]) -> "Scan":
         """The same scan with another vesselness. It shares the copies that do not depend on that."""
@@ -72,6 +88,17 @@ class Scan:
             return self
         other = replace(self, preparation=preparation)
         other.view, other.full, other.work, other.allowed = self.view, self.full, self.work, self.allowed
+        return other
+
+    def moved(self, start: Deformation, fixed: "Scan") -> "Scan":
+        """This scan as `start` lays it over the fixed one and a margin around that, for the rest to be estimated."""
+        grid = fixed.image.grid.coarsened(self.step / 2)
+        grid = grid.padded([[round(START_MARGIN * n)] * 2 for n in grid.shape])
+        allowed = torch.ones_like(self.work.values) if self.allowed is None else self.allowed.float()
+        seen = resample_volume(Volume(allowed, self.work.grid), start, grid).values.gt_(0.5)
+        values = continued(resample_volume(self.full, start, grid).values, seen)
+        other = replace(self, image=Image(values.cpu().numpy(), grid), mask=None, dark_vessels=False, posed=True)
+        other.view, other.full = Volume(seen, grid), Volume(values, grid)
         return other
 
     def inverted(self) -> "Scan":
@@ -158,6 +185,7 @@ class Scan:
         best = ranked[rank_in_box(ranked, POINT_CELL) == 0]
         cell = POINT_CELL if len(best) > FEW_POINTS else POINT_CELL - 1
         best = ranked[rank_in_box(ranked, cell) == 0]
+        best = best[np.sort(np.argsort(rank_in_box(best, 4 * POINT_CELL), kind="stable")[:MOST_POINTS])]
         points, radii = centred_on_vessels(self.work, grid.to_points(best), self.step)
         kept = np.flatnonzero(rank_in_box(grid.to_index(points) + 0.5, cell) == 0)
         kept = kept[np.argsort(rank_in_box(grid.to_index(points[kept]) + 0.5, 4 * POINT_CELL), kind="stable")]
@@ -176,6 +204,7 @@ class Scan:
         other = Scan(
             Image(torch.stack(slopes).square_().sum(0).sqrt_().cpu().numpy(), smooth.grid), self.step, self.device
         )
+        other.preparation, other.posed = edge_strength, self.posed
         other.view, other.allowed = None, self.allowed
         return other
 

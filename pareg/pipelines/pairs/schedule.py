@@ -15,7 +15,10 @@ class BlurredVessels:
     sigma: float
 
     def __call__(self, scan: Scan) -> Volume:
-        return scan.vessels.coarsened(scan.step * min(self.sigma, 2), scan.step * self.sigma)
+        if self.sigma not in scan.blurred_vessels:
+            spacing = scan.step * min(self.sigma, 2)
+            scan.blurred_vessels[self.sigma] = scan.vessels.coarsened(spacing, scan.step * self.sigma)
+        return scan.blurred_vessels[self.sigma]
 
 
 def working_intensity(scan: Scan) -> Volume:

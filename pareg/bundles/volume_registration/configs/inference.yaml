@@ -15,6 +15,7 @@ landmarks: null
 fixed_mask: null  # such as the cup
 moving_mask: null
 depth_map: null
+initial: null  # a start: an ITK transform, or a few matching points
 also: null  # a list of further images or label maps on the moving scan
 
 method: muvinn  # or elastix, demons
@@ -34,7 +35,7 @@ loading:
     - {_target_: pareg.transforms.LoadPaird, options: $parts.typed(@options)}
 dataset:
   _target_: Dataset
-  data: $cases.rows(@datalist, @dataset_dir, fixed=@fixed, moving=@moving, landmarks=@landmarks, fixed_mask=@fixed_mask, moving_mask=@moving_mask, depth_map=@depth_map, also=@also)
+  data: $cases.rows(@datalist, @dataset_dir, fixed=@fixed, moving=@moving, landmarks=@landmarks, fixed_mask=@fixed_mask, moving_mask=@moving_mask, depth_map=@depth_map, initial=@initial, also=@also)
   transform: $@loading
 
 preprocessing:  # from intensity to vesselness, on the copies that the method sees; lengths are in working voxels
@@ -52,7 +53,7 @@ stock:
   settings: "@settings"
   spatial_dims: "@spatial_dims"
   seed: "@seed"
-start:  # PoseSearch, which is rigid. The affine start is pareg.pipelines.pairs.start.AffineStart
+start:  # PoseSearch. The affine start is pareg.pipelines.pairs.start.AffineStart
   _target_: $@stock.maker("start")
 network_def:  # Siren
   _target_: $@stock.maker("network_def")
@@ -62,6 +63,10 @@ optimizer:  # GaussNewton. A network that is no Siren needs pareg.pipelines.pair
   _target_: $@stock.maker("optimizer")
 schedule:  # CoarseToFine. A list of pareg.pipelines.pairs.patch_fit.Level serves too
   _target_: $@stock.maker("schedule")
+rescue:  # Rescue: a wider search, then edges in place of vessels, if few vessels match
+  _target_: $@stock.maker("rescue")
+refinement:  # LocalRefinement: a search and a local field, where the network leaves a misfit; null leaves it out
+  _target_: $@stock.maker("refinement")
 inferer:  # the Ignite trainer that fits the network to each pair
   _target_: pareg.training.FitTrainer
   handlers: []
@@ -73,13 +78,14 @@ solver:
   loss: "@loss"
   optimizer: "@optimizer"
   schedule: "@schedule"
+  rescue: "@rescue"
+  refinement: "@refinement"
   inferer: "@inferer"
 estimator: $parts.estimator("pairs", method=@solver, options=@options, device=@device, seed=@seed)
 
 postprocessing:  # sees `pred`, the registered image, `label`, the fixed one, and `result`
   _target_: Compose
-  transforms:
-    - {_target_: pareg.transforms.ApplyResultd, keys: also, allow_missing_keys: true}
+  transforms: []
 saving:
   _target_: pareg.transforms.SaveResultd
   output_dir: "@output_dir"

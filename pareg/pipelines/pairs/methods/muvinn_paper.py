@@ -18,6 +18,7 @@ from pareg.core.vesselness import depth_adaptive_mask, frangi, modulate
 from pareg.networks.siren import Siren
 from pareg.pipelines.pairs.adam import Adam
 from pareg.pipelines.pairs.base import PairMethod
+from pareg.pipelines.pairs.model import Model
 from pareg.pipelines.pairs.network_recipe import NetworkRecipe
 from pareg.pipelines.pairs.patch_fit import Level
 from pareg.pipelines.pairs.scan import Scan
@@ -118,6 +119,7 @@ class Method(PairMethod):
     """Adam's, at the first level."""
 
     places: ClassVar[Mapping[str, str]] = {
+        **PairMethod.places,
         "max_rotation": "start",
         **dict.fromkeys(("width", "depth", "omega"), "network"),
         **dict.fromkeys(("sigmas", "steps", "patches", "jacobian_weight"), "schedule"),
@@ -127,6 +129,7 @@ class Method(PairMethod):
     def build(self, shape: Sequence[int], seed: int) -> PaperRecipe:
         return PaperRecipe(
             name=self.name,
+            model=Model(self.transform),
             start=None if self.max_rotation is None else PoseSearch(self.max_rotation),
             network=Siren(len(shape), self.width, self.depth, self.omega, seed=seed),
             loss=PatchNCCLoss(),
