@@ -22,7 +22,7 @@ from pareg.pipelines.pairs.rescue import UNSURE, Mirrors, telling_copies
 from pareg.pipelines.pairs.scan import Scan
 
 CHANCE_LEAD, EXACT = 1.1, 0.25
-"""A pose with less of a lead over mirror images may be chance, unless the error is below this share of the tolerance."""
+"""A pose with less lead over mirror images may be chance, unless the error is below this share of the tolerance."""
 NAMED_REGIONS = 3
 """So many are named among the reasons; the result lists all."""
 
