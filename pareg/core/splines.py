@@ -32,6 +32,7 @@ def projection(knots: int, length: int, samples: int, device: torch.device) -> T
         ).to(device)
 
 
+@lru_cache(64)
 def refinement(coarse: int, fine: int, length: int) -> Tensor:
     """(fine, coarse): a spline's coefficients on finer knots; exact where these divide the coarse intervals."""
     samples = 4 * fine
@@ -50,17 +51,3 @@ def tensor_roughness(knots: Sequence[int], weights: dict[tuple[int, int], float]
     """The quadratic form of a 2D spline's differences, weighted by their orders (down, across)."""
     terms = [w * torch.kron(roughness(knots[0], i), roughness(knots[1], j)) for (i, j), w in weights.items()]
     return torch.stack(terms).sum(0)
-
-
-def gram(weight: Tensor, first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> Tensor:
-    """The products of two tensor-product bases, each (rows' basis, columns' basis), under (rows, columns) weights."""
-
-    def pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Which functions overlap, as few do, and their products."""
-        i, j = (a.T @ b).nonzero().T
-        return i, j, a.T.contiguous().index_select(0, i) * b.T.contiguous().index_select(0, j)
-
-    (i, j, down), (k, m, across) = pairs(first[0], second[0]), pairs(first[1], second[1])
-    products = weight.new_zeros([matrix.shape[1] for matrix in (*first, *second)])
-    products[i[:, None], k, j[:, None], m] = down @ weight @ across.T
-    return products.flatten(0, 1).flatten(1)

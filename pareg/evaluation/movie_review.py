@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pareg.core.filters import normalise
 from pareg.core.grid import Grid
-from pareg.core.motion import Motion
+from pareg.core.motion import Lines, Motion
 from pareg.core.quality import Quality
 from pareg.core.runtime import Result, in_threads
 from pareg.core.vesselness import VESSEL_LEVEL, frangi
@@ -47,7 +47,7 @@ class MovieReview:
     grid: Grid
     interval_s: float | None = None
     landmarks: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-    """(x, y) pixels in the reference, the same in raw frames, and the numbers of these frames."""
+    """(x, y) pixels in the reference frame, the same in raw frames, and the numbers of these frames."""
 
     def __post_init__(self) -> None:
         self.quality, self.bad, self.shifts = self.figures.quality, self.figures.bad, self.figures.shifts
@@ -96,6 +96,9 @@ class MovieReview:
         assert self.landmarks is not None
         fixed, moving, numbers = self.landmarks
         found = moving.copy()
+        if stage == "after" and self.reference is not None:  # they were set on that frame, whose distortion has gone
+            unmoved = Motion(Lines(), self.motion(self.reference).frames)
+            fixed = unmoved.move_points(fixed[:, ::-1], self.grid.shape, to_raw=False)[:, ::-1]
         for number in np.unique(numbers).tolist() if stage == "after" else ():
             own = numbers == number
             found[own] = self.motion(number).move_points(moving[own, ::-1], self.grid.shape, to_raw=False)[:, ::-1]

@@ -18,10 +18,20 @@ MOVIE_CHECKS = (
     Check("bad", 0.1, 0.5, "{:.0%} of the frames are blank or do not match the reference"),
     Check("lost", 0.01, 0.5, "{:.0%} of the frames show something that was not found in the reference"),
     Check("error", 0.6, 2.0, "an estimated {:.1f} px of motion is left"),
-    Check("weak", 0.05, 0.9, "{:.0%} of the frames are an estimated pixel or more off"),
+    Check("weak", 0.05, 1.0, "{:.0%} of the frames are an estimated pixel or more off"),
     Check("damaged", 0.1, 0.5, "{:.0%} of the lines are dark or torn"),
     Check("folded", 0.0005, 0.05, "the motion folds {:.2%} of the pixels"),
 )
+_OTHER_SIGNAL = "Estimate on the clearest plane with --channel, and name the B-scans with --lines."
+_LEAVE_OUT = "Leave out what seen.tif marks with 1, as pareg measure does."
+ADVICE = {
+    "bad": "Choose a frame that shows the tissue with --reference; check --reversed and --axes.",
+    "lost": "Choose a frame that shows the tissue with --reference; check --reversed and --axes.",
+    "error": _OTHER_SIGNAL,
+    "weak": _OTHER_SIGNAL,
+    "damaged": _LEAVE_OUT,
+    "folded": "Where the tissue outran the scan, or a dense method folded it, measure no sizes.",
+}
 
 
 def _named(numbers: list[int]) -> str:
@@ -70,6 +80,9 @@ class FrameFigures:
         return {
             "verdict": verdict(MOVIE_CHECKS, evidence)[0],
             "reasons": reasons,
+            "advice": list(
+                dict.fromkeys(ADVICE[check.figure] for check in MOVIE_CHECKS if verdict((check,), evidence)[1])
+            ),
             "evidence": evidence,
             "estimated_error": error,
             **{f"{name}_frames": self.listed[name] for name in ("bad", "weak", "damaged")},

@@ -218,5 +218,6 @@ def stabilize(
         to.outcome = outcome = stabilize_case(
             case, stabilizer, to.folder, reference=reference, canvas=canvas, format=format
         )
-    outcome.review = None  # it holds the input open
+    if outcome.folder is not None or any(source.path for source in case.inputs):
+        outcome.review = None  # it holds the input open
     return outcome

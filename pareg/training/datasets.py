@@ -116,11 +116,14 @@ class PreparedMovies:
                 images[number] = self._image(frame, reference, axis)[0]
         if len({number // 2 for number in images}) < 2:
             raise InputError(f"{stack.name}: too few frames show anything to train on")
-        return _Movie(prepared(self.preprocessing, reference.values)[0], images, _split(list(images), rng), checksum)
+        first = reference.values.mT.contiguous() if self.pairing == "any" and axis else reference.values
+        return _Movie(prepared(self.preprocessing, first)[0], images, _split(list(images), rng), checksum)
 
     def _image(self, frame: Frames, reference: Frames, axis: int | None) -> Tensor:
         if self.pairing == "lines":
             return prepared(self.preprocessing, frame.values.mT if axis else frame.values)
+        if self.pairing == "any" and axis:  # `unet` sees lines as columns
+            frame, reference = Frames(frame.values.mT.contiguous()), Frames(reference.values.mT.contiguous())
         image = prepared(self.preprocessing, frame.values)
         if self.pairing == "two-stage":
             return image if self.start is None else affinely_aligned(image, self.start(reference, frame))
@@ -190,5 +193,4 @@ class FramePairs(Dataset):
             pair = pair.narrow(axis, self._draw(pair.shape[axis] - side + 1) // 2 * 2, side)
         if self.pairing == "any" and self.random:
             pair = pair.flip([axis for axis in (1, 2) if self._draw(2)])
-            pair = pair.mT if pair.shape[1] == pair.shape[2] and self._draw(2) else pair
         return {"image": pair, "label": pair[:1]}

@@ -23,7 +23,8 @@ def test_every_movie_method_registers_the_phantom(movie, method, settings, limit
     first = type(movie)(*(values[:count] for values in list(vars(movie).values())[:-1]), movie.ear)
     result = pareg.stabilize(first.frames, method=method, **settings)
     assert first.error(result.motion) < limit
-    assert result.metrics["verdict"] == "ok"
+    assert result.metrics["verdict"] == ("doubtful" if method == "sift" else "ok")
+    assert 0.5 < result.metrics["estimated_error"] / first.error(result.motion) < 4
 
 
 @pytest.mark.parametrize(

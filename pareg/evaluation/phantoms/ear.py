@@ -17,6 +17,23 @@ from pareg.evaluation.phantoms.anatomy import draw, grow_tree
 MARGIN = 48
 ARTERY_SO2, BED_SO2 = 0.96, 0.8
 VEIN_WIDTH = 18.0
+HEARTBEAT_LINES, HEARTBEAT = 237.3, (0.6, 0.35)
+"""Lines from beat to beat, and the (y, x) pixels by which each kicks the tissue."""
+QUIVER, QUIVER_WAVES = 0.025, (9.0, 40.0)
+"""The size in pixels of the tissue's quiver on each axis, and the range of its wavelengths."""
+
+
+def _unmodelled(pixel: Tensor, frame: int, rng: np.random.Generator) -> Tensor:
+    """Motion that no spline holds exactly: a heartbeat in scan time, which rises at once and then dies away, and a
+    quiver that is finer than any method's knots."""
+    phase = (frame * pixel.shape[2] + pixel[1, 0]) % HEARTBEAT_LINES / 22
+    shift = (torch.tensor(HEARTBEAT)[:, None, None] * phase * (1 - phase).exp()).expand_as(pixel).clone()
+    for component in shift:
+        for wave, angle, start in rng.uniform([QUIVER_WAVES[0], 0, 0], [QUIVER_WAVES[1], 7, 7], (2, 3)).tolist():
+            component += (
+                QUIVER * (2 * np.pi / wave * (pixel[0] * np.sin(angle) + pixel[1] * np.cos(angle)) + start).sin()
+            )
+    return shift
 
 
 @dataclass(frozen=True)
@@ -98,6 +115,7 @@ class Ear:
         """`lag` is the mid-line offset of return lines, or its first and last value. `motion` and `noise` scale."""
         rng = np.random.default_rng([self.seed, 5])
         random = torch.Generator().manual_seed(self.seed)
+        quiver = np.random.default_rng([self.seed, 6])
         rows, columns = self.shape
         pixel = identity_index(self.shape)
         sweep, line, returning = pixel[0, :, :1] / (rows - 1) * 2 - 1, pixel[1, 0], pixel[1, 0] % 2
@@ -127,7 +145,7 @@ class Ear:
             shift[0] += rng.normal(0, 2.5) / (1 + ((line - rng.uniform(0, columns)) / 34) ** 2) ** 2
             if t % 2:  # the stage runs backward, with backlash, and is still gathering speed at the far edge
                 shift[1] += 4 + 6 / (1 + (columns - 1 - line) / 110) ** 2
-            tissue = pixel + motion * shift
+            tissue = pixel + motion * (shift + _unmodelled(pixel, t, quiver))
             wander = 1 + 0.12 * torch.sin(line / 180 + rng.uniform(0, 2 * np.pi))
             tissue[0] += returning * wander * lags[t] * (torch.cos(1.05 * sweep) + 0.12 * sweep)
 

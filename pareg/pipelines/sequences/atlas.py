@@ -12,7 +12,7 @@ import numpy as np
 from pareg.core.compiled import compiled
 from pareg.core.scan_map import ScanMap
 from pareg.core.spline_warp import warp_image
-from pareg.pipelines.sequences.features import NOISE_AREA, level_count, pyramid
+from pareg.pipelines.sequences.features import NOISE_AREA, level_count, pyramid, structure
 from pareg.pipelines.sequences.strips import REACH, flattened
 
 SPARE = 64
@@ -43,6 +43,8 @@ class View:
     flat: np.ndarray
     """The coarsest level, `flattened`."""
     pictures: list[np.ndarray]
+    structure: float
+    """As of a frame: the tissue's share of the finest level's power."""
 
 
 @compiled
@@ -118,7 +120,9 @@ class Atlas:
         features, *pictures = (self._cut(mean, pose, margin) for mean in self._means)
         levels = pyramid(features, count)
         levels[0] = cv2.sepFilter2D(features, -1, np.ones(1, np.float32), ACROSS)
-        return View(angle, place, pose, margin * self.grain, levels, flattened(levels[-1]), pictures)
+        return View(
+            angle, place, pose, margin * self.grain, levels, flattened(levels[-1]), pictures, structure(features)[0]
+        )
 
     def search(self, coarsest: np.ndarray, angles: np.ndarray) -> tuple[float, np.ndarray]:
         """The angle and place at which a frame's coarsest features match the map best."""

@@ -15,6 +15,8 @@ MOST_EDGES = 6
 """A border crosses a line a few times. Missing pixels with more edges than this to a line lie between vessels."""
 STEP_SIZE, STEP_EVIDENCE = 0.5, 6.0
 """Two rows differ as wholes if their mean difference exceeds this share of its spread, and this many errors."""
+SHARP = 0.3
+"""A step is a vessel's wall if the next one goes on the same way by this share."""
 STRIPED = 0.1
 """If more than this share of rows differ as wholes, all are levelled, or the steps that were missed would add up."""
 MOST_WAVES, WAVE_CONTRAST, WAVE_SURROUND = 4, 12.0, (2, 6)
@@ -33,6 +35,8 @@ class Cleaned:
     """The background's level."""
     scale: float
     """The mean signal above the floor; 0 in a flat frame."""
+    lowered: np.ndarray | float = 0.0
+    """What was taken off each row to level it."""
 
 
 def _few(values: np.ndarray) -> np.ndarray:
@@ -91,16 +95,22 @@ def _padding(rows: np.ndarray, lowest: float) -> np.ndarray | None:
     return padding if np.count_nonzero(padding) >= min(rows.shape) // 2 else None
 
 
-def _level(rows: np.ndarray, steps: np.ndarray) -> None:
-    """Undo the steps by which whole rows differ from the row before."""
+def _level(rows: np.ndarray, steps: np.ndarray) -> np.ndarray | float:
+    """Undo the steps by which whole rows differ from the row before. Returns what each row has lost."""
     length = rows.shape[1] - 1
     mean = steps[0] / length
     stepped = mean**2 > max(STEP_SIZE**2, STEP_EVIDENCE**2 / length) * (steps[1] / length - mean**2) + 1e-30
-    if stepped.any():
-        numbers = np.arange(1, len(rows)) if stepped.mean() > STRIPED else np.flatnonzero(stepped)
-        jumps = np.zeros(len(rows), np.float32)
-        jumps[numbers] = np.median(rows[numbers] - rows[numbers - 1], 1)
-        rows -= (jumps.cumsum() - np.median(jumps.cumsum()))[:, None]
+    stepped &= (
+        (np.maximum(np.roll(mean, 1) * mean, np.roll(mean, -1) * mean) < SHARP * mean**2) if stepped.any() else False
+    )
+    if not stepped.any():
+        return 0.0
+    numbers = np.arange(1, len(rows)) if stepped.mean() > STRIPED else np.flatnonzero(stepped)
+    jumps = np.zeros(len(rows), np.float32)
+    jumps[numbers] = np.median(rows[numbers] - rows[numbers - 1], 1)
+    lowered = jumps.cumsum() - np.median(jumps.cumsum())
+    rows -= lowered[:, None]
+    return lowered
 
 
 def _strongest_wave(rows: np.ndarray) -> np.ndarray | None:
@@ -170,11 +180,11 @@ def clean(rows: np.ndarray, interference: bool = False, hidden: np.ndarray | Non
         rows[void] = np.nan
         _fill(rows, void, float(np.nanmean(_few(rows)) if not _few(void).all() else lowest))
         steps = _steps(rows)
-    _level(rows, steps[0])
+    lowered = _level(rows, steps[0])
     _level(rows.T, steps[1])
     if interference:
         _subtract_waves(rows)
     few = np.sort(_few(rows) if void is None or _few(void).all() else _few(rows)[~_few(void)])
     floor = few[int(FLOOR * len(few))]
     scale = float(np.maximum(few - floor, 0).mean()) or float(np.maximum(rows - floor, 0).mean())
-    return Cleaned(rows, void, float(floor), scale if scale > 1e-6 * abs(floor) else 0.0)
+    return Cleaned(rows, void, float(floor), scale if scale > 1e-6 * abs(floor) else 0.0, lowered)

@@ -71,14 +71,15 @@ def _kernel(grain: int) -> np.ndarray:
 def line_features(frame: Cleaned, grain: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """The features of a frame of 16 samples a line or more, and each line's mean logarithm.
 
-    `grain` is the size in pixels of the finest detail that is used.
+    `grain` is the size in pixels of the finest detail that is used. Binning averages speckle, so that the logarithm
+    can set in later, and bright cells in a faint frame keep their weight.
     """
     features, brightness = _band_pass(
-        frame.values, frame.floor, 1 / frame.scale if frame.scale else 0.0, _kernel(grain)
+        frame.values, frame.floor, 1 / (grain * frame.scale) if frame.scale else 0.0, _kernel(grain)
     )
     if frame.void is not None:
         features[frame.void] = np.nan
-    return features, brightness
+    return features, brightness + np.log2(1 + np.maximum(frame.lowered, 0) / (grain * frame.scale or 1))
 
 
 def binned(features: np.ndarray, grain: int) -> np.ndarray:
@@ -154,11 +155,13 @@ class Features:
         """The finest first; each has half the size of the last."""
         self.brightness = binned(brightness[:, None].repeat(grain, 1), grain)[:, 0]
         """Of each of the finest level's lines."""
-        self.structure, evidence = structure(finest)
-        self.blank = bool(evidence < MIN_EVIDENCE)
+        self.structure, self.evidence = structure(finest)
+        self.blank = bool(self.evidence < MIN_EVIDENCE)
         """Whether nothing but noise can be seen in this frame alone."""
         self.pictures: list[np.ndarray] = []
         """Further images on the finest level's pixels, which the reference is to hold as well."""
+        self.picture_shape: tuple[int, ...] = ()
+        """The shape in which they were made."""
 
     def replaced(self, finest: np.ndarray, brightness: np.ndarray) -> "Features":
         """The same frame after it has been moved, at the finest level only."""

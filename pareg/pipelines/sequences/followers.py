@@ -27,6 +27,8 @@ RESOLUTION = 1024
 """Fields are kept in steps of one over this many pixels, so that no motion is exactly none."""
 NO_MOTION = 0.03
 """In grains. A frame that moves less everywhere is left as it is: resampling would cost more than it gains."""
+SMOOTH = 16
+"""The sigma, in grains, of the finest motion that tissue is taken to have."""
 AVERAGED = 6
 """A fixed reference is the mean of this many first frames, unless the user chose them."""
 
@@ -132,6 +134,19 @@ def line_corrected(frame: Prepared, device: torch.device) -> Tensor:
     return frame.lines.correct(values.nan_to_num(0, 0, 0) if frame.image.dtype.kind == "f" else values).to(device)
 
 
+def _roughness(*lookups: np.ndarray) -> float:
+    """The mean size of all in a lookup that is neither a shift of whole lines nor smooth. A field that follows noise or
+    a vessel's change matches the reference the better for it, so that nothing else shows this error."""
+    rough = []
+    for lookup in lookups:
+        few = lookup[::4, ::4] - lookup[::4, ::4].mean(1, keepdims=True)
+        few -= few.mean(0)
+        for _ in range(2):  # twice, so that what is smooth but curved goes too
+            few = few - cv2.GaussianBlur(few, (0, 0), SMOOTH / 4, borderType=cv2.BORDER_REPLICATE)
+        rough.append(few)
+    return float(np.hypot(*rough).mean())
+
+
 class FixedReference(Follower):
     """Follows frames with a method's own `Tracker`, and judges what that finds as any other motion is judged."""
 
@@ -184,5 +199,6 @@ class FixedReference(Follower):
         lines = np.rint(across[:, across.shape[1] // 2]).astype(int).clip(0, len(finest) - 1)
         judgement = self.judge.judge_in_place(features.replaced(moved, features.brightness[lines]))
         damaged = np.bincount(lines, judgement.damaged, len(finest)) > 0
-        quality = self._quality(replace(judgement, damaged=damaged), features)
+        error = np.hypot(judgement.error, _roughness(across, along) * features.grain)
+        quality = self._quality(replace(judgement, damaged=damaged, error=error), features)
         return Estimate(self._motion(frame.lines, field, judgement.bad), quality)

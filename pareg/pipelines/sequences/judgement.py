@@ -1,26 +1,45 @@
-"""How well one frame fits the reference, by place, from the sums that its fit leaves. Here lines are rows."""
+"""How well one frame fits the reference, by place, from the sums that its fit leaves. Here lines are rows.
+
+The estimated error joins four terms in quadrature: the fit's own noise; the shifts that small cells still ask for;
+the share of places that show something else than the reference; and a poor match where there is little to hold on to.
+"""
 
 from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from pareg.pipelines.sequences.features import MIN_EVIDENCE, NOISE_AREA, Features
+from pareg.core.compiled import compiled
+from pareg.pipelines.sequences.features import MIN_EVIDENCE, NOISE_AREA, Features, structure
 from pareg.pipelines.sequences.scan_fit import ScanFit
-from pareg.pipelines.sequences.scan_step import COUNT, FF, FX, FY, GAIN, HXX, HYX, HYY, RF, RR, TRUST
+from pareg.pipelines.sequences.scan_step import COUNT, FF, FX, FY, HXX, HYX, HYY, RF, RR, TRUST, WALL, XX, YX, YY
 
 MIN_MATCH = 0.35
 """A frame is bad below this share of the correlation that its own noise allows."""
+CHANCE_MATCH = 0.15
+"""A fit to other tissue reaches about this mean correlation of tiles."""
 LEAST_SEEN = 0.1
 """And if less than this share of it lies on the reference."""
-SOUND_ERROR = 0.7
+LONE_VESSEL, SAME_PLACES = 0.7, 0.6
+"""Slopes that are this `_directed` are one vessel's, which is the same if the tiles' contrasts correlate this well."""
+SOUND_ERROR = 0.9
 """A frame with a larger estimated error, in grains, stays out of the reference."""
 TESTABLE, LOST = 3.0, 0.3
-"""A place is testable if its match should exceed this many errors, and lost below this share of that match."""
-TORN_ROWS, TORN_SHARE = 3, 0.6
-"""A strip is torn if in this many rows of tiles, this share of the testable ones is lost."""
+"""A tile is testable if its match should exceed this many errors, and lost below this share of that match."""
+ROUGH = 0.3
+"""The reference shows only noise where the power of its slopes across the lines is more than this share of its own."""
+TORN_ROWS, TORN_SHARE = 2, 0.55
+"""A strip is torn if this many rows of tiles correlate less than this share of what the better rows do."""
+NOISE_SHARE, MOST_NOISE = 0.7, 1.5
+"""On phantoms, the mean error is this share of the posterior's spread. Beyond so many grains that says nothing."""
+SATURATION = 1.5
+"""A linear step sees less of a larger shift: a cell that asks for s grains is off by about s (1 + this * s)."""
 LOST_ERROR = 6.0
 """In grains. Features stop matching beyond about three, and nothing says how far beyond a lost place lies."""
+MOST_MISMATCH = 0.7
+"""In pixels: a poor match alone may be true change, so it can make a result doubtful but not fail it."""
+FULL_MATCH, MISMATCH_ERROR = 0.95, 12.0
+"""Below this share of the possible match, the shortfall times this many errors of a strip of 64 lines counts too."""
 
 
 @dataclass(frozen=True)
@@ -31,32 +50,17 @@ class Judgement:
     """That in standard errors."""
     bad: bool
     error: float
-    """The estimated mean error in pixels."""
+    """As in `Quality`."""
     sound: bool
     """Whether the frame may enter the reference."""
     damaged: np.ndarray
     """For each line of the finest level, whether it is dark or torn."""
     local: np.ndarray
     """The correlation in cells of four tiles; NaN where the reference shows nothing."""
-    parts: tuple = ()
 
     @classmethod
     def perfect(cls, frame: Features) -> "Judgement":
         return cls(1.0, np.inf, False, 0.0, True, np.zeros(len(frame.levels[0]), bool), np.zeros((0, 0), np.float32))
-
-
-def match_of(fit: ScanFit) -> Judgement:
-    """The figures of the frame as a whole, at whatever level was compared last."""
-    count, ff, rf, rr = fit.sums[..., [COUNT, FF, RF, RR]].reshape(-1, 4).sum(0, float)
-    match = float(rf / np.sqrt(ff * rr)) if ff * rr > 1e-12 else 0.0
-    evidence = match * np.sqrt(count / NOISE_AREA)
-    # Each unknown that is fitted to noise gains about one squared error, and so does each that a search could try.
-    chance = np.sqrt(MIN_EVIDENCE**2 + 2 * fit.freedom)
-    allowed = np.sqrt(max(fit.frame.structure, 0))
-    bad = bool(
-        evidence < chance or match < MIN_MATCH * allowed or count < LEAST_SEEN * fit.frame.levels[fit.level].size
-    )
-    return replace(Judgement.perfect(fit.frame), match=match, evidence=evidence, bad=bad, error=np.nan, sound=not bad)
 
 
 def _around(values: np.ndarray) -> np.ndarray:
@@ -64,70 +68,149 @@ def _around(values: np.ndarray) -> np.ndarray:
     return cv2.boxFilter(values.astype(np.float32), -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT)
 
 
-def _cells(values: np.ndarray) -> np.ndarray:
-    """Sums over two by two tiles."""
-    return np.add.reduceat(np.add.reduceat(values, np.arange(0, len(values), 2)), np.arange(0, values.shape[1], 2), 1)
+def _directed(sums: np.ndarray) -> float:
+    """From 0 if the reference's slopes in these tiles point every way, to 1 if they all point one way."""
+    yy, yx, xx = (sums[..., k].sum() for k in (YY, YX, XX))
+    return float(np.hypot(yy - xx, 2 * yx) / (yy + xx + 1e-20))
 
 
-def _runs(marked: np.ndarray, least: int, grown: int) -> np.ndarray:
-    """The runs of at least so many marks, grown at each end."""
-    kept = cv2.morphologyEx(marked.view(np.uint8)[None], cv2.MORPH_OPEN, np.ones((1, least), np.uint8), borderValue=0)
-    return cv2.dilate(kept, np.ones((1, 2 * grown + 1), np.uint8))[0].astype(bool)
+def _differs_at_walls(sums: np.ndarray) -> bool:
+    """Whether what differs most between frame and reference lies along edges of one direction."""
+    misfit = (sums[..., FF] - sums[..., RF].clip(0) ** 2 / (sums[..., RR] + 1e-20)).clip(0)
+    return _directed(sums * (_around(misfit) ** 2)[..., None]) > LONE_VESSEL
 
 
-def _dark_lines(fit: ScanFit, gain: float, noise: float) -> np.ndarray:
-    """Lines that show nothing where the reference shows much. Those that a widening vessel covers are bright."""
-    ff, rf, rr = cv2.blur(fit.lines[:, 4:].copy(), (1, 3)).T
-    testable = gain * np.sqrt(3 * rr / (NOISE_AREA * noise)) > 2 * TESTABLE
-    dim = fit.frame.brightness < np.median(fit.frame.brightness)
-    dark = testable & dim & (rf < LOST / 2 * gain * rr) & (ff < noise * fit.frame.levels[0].shape[1] * 2)
-    bridged = ~_runs(~(_runs(dark, 1, 0) | (~testable & dim)), 1, 0)
-    labels = np.cumsum(~bridged)
-    dark = bridged & (np.bincount(labels, dark)[labels] >= 2)
-    return _runs(dark, 1, 2) | np.isnan(fit.frame.levels[0][:, ::8]).all(1)
+def _matches_by_tiles(fit: ScanFit) -> bool:
+    """The test of `MIN_MATCH` with every tile at one contrast: a wide vessel that has changed may hold most of all."""
+    count, ff, rf, rr = (fit.sums[..., k] for k in (COUNT, FF, RF, RR))
+    features, tile = np.nan_to_num(fit.frame.levels[fit.level]), fit.model.scales[fit.level].tile
+    shared = features * np.roll(features, 1, 0)
+    for axis, size in enumerate(tile):
+        shared = np.add.reduceat(shared, np.arange(0, shared.shape[axis], size), axis)
+    seen = count > count.max() / 2
+    seen &= rr >= np.median(rr[seen])
+    correlation, shared = (rf / np.sqrt(ff * rr + 1e-20))[seen].mean(), (shared / (ff + 1e-20))[seen].mean()
+    return correlation >= max(MIN_MATCH * np.sqrt(max(shared, 0)), CHANCE_MATCH)
 
 
-def _leftover(terms: np.ndarray, weights: np.ndarray, pixel: int) -> float:
-    """The root mean square of the shifts that cells of tiles still ask for, less what noise explains."""
-    yy, yx, xx, fy, fx = np.moveaxis(_cells(terms[..., [HYY, HYX, HXX, FY, FX]] * weights[..., None]), -1, 0)
-    prior = 1 / pixel**2
-    area = (yy + prior) * (xx + prior) - yx**2
-    squares = (((xx + prior) * fy - yx * fx) ** 2 + ((yy + prior) * fx - yx * fy) ** 2) / area**2
-    return squares, ((yy * xx - yx**2) / area), (yy + xx + 2 * prior) / area
+def _shows_the_same_vessel(fit: ScanFit) -> bool:
+    """Whether a lone vessel lies where the reference's does. Once its width has changed, its walls match no longer."""
+    seen = fit.sums[..., COUNT] > 0
+    if fit.frame.blank or seen.mean() < 0.5 or not _differs_at_walls(fit.sums):
+        return False
+    pixels = _around(fit.sums[..., COUNT]).clip(1)
+    frame, reference = (np.sqrt(_around(fit.sums[..., k]).clip(0) / pixels)[seen] for k in (FF, RR))
+    return bool(frame.std() * reference.std() > 0 and np.corrcoef(frame, reference)[0, 1] > SAME_PLACES)
+
+
+def match_of(fit: ScanFit) -> Judgement:
+    """The figures of the frame as a whole, at whatever level was compared last."""
+    count, ff, rf, rr = np.einsum("ijk->k", fit.sums)[[COUNT, FF, RF, RR]].tolist()
+    match = rf / (ff * rr) ** 0.5 if ff * rr > 1e-12 else 0.0
+    evidence = match * (count / NOISE_AREA) ** 0.5
+    # Each unknown that is fitted to noise gains about one squared error, and the search as many again.
+    chance = (MIN_EVIDENCE**2 + 2 * fit.freedom) ** 0.5
+    bad = evidence < chance or count < LEAST_SEEN * fit.frame.levels[fit.level].size
+    bad = bad or (match < MIN_MATCH * max(fit.frame.structure, 0) ** 0.5 and not _matches_by_tiles(fit))
+    bad = bool(bad and not _shows_the_same_vessel(fit))
+    return replace(Judgement.perfect(fit.frame), match=match, evidence=evidence, bad=bad, error=np.nan, sound=not bad)
+
+
+@compiled
+def _by_cells(sums: np.ndarray, terms: np.ndarray, testable: np.ndarray, grain: int) -> tuple[np.ndarray, float, float]:
+    """Over cells of two by two tiles: each one's correlation; the shift in pixels that they still ask for, less what
+    noise explains; and the trusted curvature of all."""
+    rows, columns = testable.shape
+    local = np.empty(((rows + 1) // 2, (columns + 1) // 2), np.float32)
+    asked = noise = information = 0.0
+    weights, prior = 1e-20, 1 / grain**2
+    for cell_row in range(len(local)):
+        for cell_column in range(local.shape[1]):
+            yy = yx = xx = fy = fx = ff = rf = rr = tested = trust = 0.0
+            for i in range(2 * cell_row, min(2 * cell_row + 2, rows)):
+                for j in range(2 * cell_column, min(2 * cell_column + 2, columns)):
+                    yy, yx, xx = yy + terms[i, j, HYY], yx + terms[i, j, HYX], xx + terms[i, j, HXX]
+                    fy, fx, tested = fy + terms[i, j, FY], fx + terms[i, j, FX], tested + testable[i, j]
+                    ff, rf, rr = ff + sums[i, j, FF], rf + sums[i, j, RF], rr + sums[i, j, RR]
+                    trust += terms[i, j, WALL]
+                    information += terms[i, j, TRUST] * (terms[i, j, HYY] + terms[i, j, HXX]) / 2
+            local[cell_row, cell_column] = rf / np.sqrt(ff * rr + 1e-20) if tested else np.nan
+            area = (yy + prior) * (xx + prior) - yx * yx
+            weight = ((yy * xx - yx * yx) / area) ** 2  # near 1 where the cell can tell a shift in any direction
+            y, x = (xx + prior) * fy - yx * fx, (yy + prior) * fx - yx * fy
+            weight *= min(trust / 2, 1)  # walls that moved by themselves ask for nothing
+            asked += weight * np.sqrt(y * y + x * x) / area
+            noise, weights = noise + weight * np.sqrt((yy + xx + 2 * prior) / area), weights + weight
+    # Under noise alone, cells ask for about 0.7 of their standard error, give or take.
+    return local, np.sqrt(max(asked**2 - (0.5 + 1 / np.sqrt(weights)) * noise**2, 0.0)) / weights, information + 1e-12
+
+
+def _runs(marked: np.ndarray, least: int = 1) -> list[tuple[int, int]]:
+    """The start and end of each run of at least so many marks."""
+    ends = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist() if marked.any() else []
+    return [(start, stop) for start, stop in ends if stop - start >= least]
+
+
+def _is_torn(fit: ScanFit, rows: slice) -> bool:
+    """Whether these rows of tiles show other tissue, and not only the walls or the speckle of a vessel along them."""
+    lines = fit.model.scales[0].tile[0]
+    shown = structure(fit.frame.levels[0][rows.start * lines : rows.stop * lines])[0]
+    return shown > fit.frame.structure / 2 and not _differs_at_walls(fit.sums[rows])
+
+
+def _dark_lines(fit: ScanFit, suspect: np.ndarray, gain: float, noise: float) -> np.ndarray:
+    """Among these lines, those that show nothing where the reference shows much. A vessel's lines are not dim."""
+    ff, rf, rr = cv2.blur(fit.compare_lines(fit.jitter, suspect)[:, 4:].copy(), (1, 3)).T
+    testable = suspect & (gain * np.sqrt(3 * rr.clip(0) / (NOISE_AREA * noise)) > 2 * TESTABLE)
+    dim = fit.frame.brightness <= np.percentile(fit.frame.brightness, 60)
+    dark = testable & dim & (rf < LOST / 2 * gain * rr) & (ff < 2 * noise * fit.frame.levels[0].shape[1])
+    found = np.zeros_like(dark)
+    for start, stop in _runs(dark | (dim & ~testable & suspect)):  # a dropout goes on where nothing can be tested
+        found[max(start - 2, 0) : stop + 2] |= dark[start:stop].sum() >= 2
+    return found
 
 
 def judge(fit: ScanFit) -> Judgement:
     """Of a finished fit."""
-    whole, sums, terms, grain = match_of(fit), fit.sums, fit.terms, fit.model.grain
-    count, ff, rf, rr = (sums[..., k] for k in (COUNT, FF, RF, RR))
-    cells = _cells(sums[..., : RR + 1])
-    local = cells[..., RF] / np.sqrt(cells[..., FF] * cells[..., RR] + 1e-20)
+    whole, grain, finest = match_of(fit), fit.model.grain, fit.frame.levels[0]
     if whole.bad:
-        return replace(whole, error=np.nan if fit.frame.blank else np.inf, local=np.full_like(local, np.nan))
-    seen = count >= 0.5 * count.max()
-    gain = float((terms[..., GAIN] * rr).sum() / rr.sum())
-    noise = float(np.median((ff - rf.clip(0) ** 2 / (rr + 1e-20))[seen] / count[seen])) + 2e-3 * ff.sum() / count.sum()
-    testable = seen & (gain * np.sqrt(rr / (NOISE_AREA * noise)) > TESTABLE)
-    lost = testable & (rf < LOST * gain * rr)
-    # A vessel that has emptied is lost too, but one that lies elsewhere leaves the frame its contrast.
-    contradicted = lost & (ff - noise * count > LOST * gain**2 * rr)
+        cells = [(n + 1) // 2 for n in fit.sums.shape[:2]]
+        return replace(whole, error=np.nan if fit.frame.blank else np.inf, local=np.full(cells, np.nan, np.float32))
+    count, ff, rf, rr, yy = (fit.sums[..., k].copy() for k in (COUNT, FF, RF, RR, YY))
+    seen, lines = count >= count.max() / 2, fit.model.scales[0].tile[0]
+    gains = np.sort((rf / (rr + 1e-20))[seen & (rr >= rr[seen].mean() / 4)])
+    gain = max(float(gains[len(gains) // 2]), 1e-6)
+    misfits = np.sort((ff - rf.clip(0) ** 2 / (rr + 1e-20))[seen] / count[seen])
+    noise = float(misfits[len(misfits) // 2] + 2e-3 * ff.sum() / count.sum())
+    testable = seen & (gain**2 * rr > TESTABLE**2 * NOISE_AREA * noise)
+    testable &= _around(yy) < max(ROUGH, 1.3 * yy.sum() / rr.sum()) * _around(rr)
+    local, asked, information = _by_cells(fit.sums, fit.terms, testable, grain)
+
     tested = testable.sum(1)
-    torn = (lost.sum(1) > TORN_SHARE * tested) & (2 * contradicted.sum(1) > lost.sum(1)) & (4 * tested >= len(lost.T))
-    torn = _runs(torn, TORN_ROWS, 1).repeat(fit.model.scales[0].tile[0])[: len(fit.lines)]
-    astray = contradicted & (_around(lost) > 0.75 * _around(testable)) & (_around(testable) >= 4)
-    information = (terms[..., TRUST] * (terms[..., HYY] + terms[..., HXX])).sum() / 2 + 1e-9
-    squares, known, var = _leftover(terms, np.ones_like(rr), grain)
-    parts = (
-        np.sqrt(fit.freedom / information),
-        np.sqrt(2 * len(rr) / 8 / information),
-        float((known**2 * np.sqrt(squares)).sum() / (known**2).sum()),
-        float((known**2 * np.sqrt(var)).sum() / (known**2).sum()),
-        astray.sum() / max(testable.sum(), 1),
-        contradicted.sum() / max(testable.sum(), 1),
-        testable.mean(),
-        whole.match / np.sqrt(max(fit.frame.structure, 1e-3)),
+    agreed, enough = (rf / np.sqrt(ff * rr + 1e-20) * testable).sum(1), 4 * tested >= testable.shape[1]
+    pooled = _around(agreed[:, None])[:, 0] / _around(tested[:, None])[:, 0].clip(1)
+    usual, torn = np.sort(pooled)[int(0.85 * len(pooled))], np.zeros(len(finest), bool)
+    damaged = np.isnan(finest[:, :: fit.model.scales[0].tile[1]]).all(1)
+    if (poor := enough & (agreed < 0.8 * usual * tested)).any():
+        damaged |= _dark_lines(fit, (_around(poor[:, None])[:, 0] > 0).repeat(lines)[: len(finest)], gain, noise)
+    dark = damaged.copy()
+    for start, stop in _runs(enough & (pooled < TORN_SHARE * usual), TORN_ROWS):
+        if dark[start * lines : stop * lines].mean() < 0.3 and _is_torn(fit, slice(start, stop)):
+            torn[start * lines : stop * lines] = damaged[max(start - 1, 0) * lines : (stop + 1) * lines] = True
+
+    # A vessel that has emptied is lost too, but tissue that lies elsewhere leaves the frame its contrast.
+    lost = testable & (rf < LOST * gain * rr)
+    astray = lost & (ff - noise * count > LOST * gain**2 * rr) & (_around(lost) > 0.75 * _around(testable))
+    shortfall = FULL_MATCH - whole.match / max(fit.frame.structure * fit.view.structure, 1e-3) ** 0.5
+    shortfall = 0 if shortfall < 0 or dark.any() or _differs_at_walls(fit.sums) else shortfall
+    if astray.any() and _directed(fit.sums[astray]) > LONE_VESSEL:
+        astray[:] = False
+    error = np.linalg.norm(
+        [
+            min(NOISE_SHARE * (fit.freedom / information) ** 0.5, MOST_NOISE * grain),
+            asked * (1 + SATURATION * asked / grain),
+            LOST_ERROR * grain * max(torn.mean(), astray.sum() / max(tested.sum(), 1)),
+            min(MISMATCH_ERROR * shortfall * (len(finest) / 32 / information) ** 0.5, MOST_MISMATCH),
+        ]
     )
-    error = parts[0] + LOST_ERROR * grain * parts[4]
-    local[_cells(testable.astype(np.int8)) == 0] = np.nan
-    damaged = torn | _dark_lines(fit, gain, noise)
-    return replace(whole, error=error, sound=error < SOUND_ERROR * grain, damaged=damaged, local=local, parts=parts)
+    return replace(whole, error=float(error), sound=bool(error < SOUND_ERROR * grain), damaged=damaged, local=local)

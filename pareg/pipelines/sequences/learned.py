@@ -18,9 +18,9 @@ from pareg.core.sampling import sample
 from pareg.io.formats import reading
 from pareg.io.weights import Role, read_weights
 from pareg.networks.unet import AttentionUNet
-from pareg.pipelines.sequences.spline_model import SplineModel
+from pareg.pipelines.sequences.sheared_spline import ShearedSpline
 
-_spline_model = lru_cache(8)(SplineModel)
+_spline_model = lru_cache(8)(ShearedSpline)
 
 
 class DenseInferer:
@@ -36,13 +36,13 @@ class SplineInferer:
     Whatever the network says, knots `knot_spacing` of the pair's pixels apart cannot change a vessel's width.
     """
 
-    def __init__(self, knot_spacing: float = 24.0, shrinks: tuple[int, ...] = (4, 2, 2, 1)) -> None:
+    def __init__(self, knot_spacing: float = 24.0, shrinks: tuple[int, ...] = (2, 1)) -> None:
         self.knot_spacing, self.shrinks = knot_spacing, shrinks
 
-    def __call__(self, pair: Tensor, network: nn.Module, shift: Tensor | None = None) -> SplineField:
+    def __call__(self, pair: Tensor, network: nn.Module) -> SplineField:
         shape = tuple(pair.shape[2:])
         model = _spline_model(shape, self.knot_spacing)
-        parameters = model.translation(pair.new_zeros(len(pair), 2) if shift is None else shift)
+        parameters = pair.new_zeros(len(pair), sum(model.sizes))
         for shrink in self.shrinks:
             with torch.autocast(pair.device.type, enabled=False):
                 small = resize(pair, [max(n // shrink, 4) for n in shape])

@@ -12,10 +12,12 @@ from pareg.core.errors import InputError
 from pareg.core.motion import move_frames
 from pareg.core.runtime import in_threads
 from pareg.pipelines.sequences.base import SequenceRecipe
+from pareg.pipelines.sequences.features import MIN_EVIDENCE
+from pareg.pipelines.sequences.fixed_pattern import fixed_pattern, has_pattern
 from pareg.pipelines.sequences.followers import Follower, GrowingReference
 from pareg.pipelines.sequences.scan_fit import fit_fully
 from pareg.pipelines.sequences.scan_model import BEND, KNOT_SPACING, scan_model
-from pareg.pipelines.sequences.scan_tracker import ScanTracker
+from pareg.pipelines.sequences.scan_tracker import Placement, ScanTracker
 from pareg.pipelines.sequences.scanner import (
     ALIKE,
     FORWARD,
@@ -31,6 +33,8 @@ EXAMINED, COMPARED = 5, 3
 """So many of the first frames are examined for the scanner, and so many are compared with the first good one."""
 FAINTEST_SEED = 0.6
 """The reference begins with a frame that has at least this share of the usual structure."""
+PATTERN_GAIN = 0.8
+"""A fixed pattern is taken out if less than this share of the misfit is then left."""
 OTHER_AXIS = 0.5
 """Time is taken to run the unusual way if the tissue then bends with less than this share of the variance."""
 
@@ -68,9 +72,15 @@ def _spread(images: list[np.ndarray]) -> list[np.ndarray]:
 
 def _shown(frames: Sequence[Prepared]) -> list[int]:
     """Which frames show enough to begin a reference with."""
-    structures = [frame.features.structure for frame in frames if not frame.features.blank]
-    least = FAINTEST_SEED * np.percentile(structures, 75) if structures else np.inf
-    return [n for n, frame in enumerate(frames) if not frame.features.blank and frame.features.structure >= least]
+    evidence = np.array([frame.features.evidence for frame in frames])
+    shown = evidence >= MIN_EVIDENCE
+    if not shown.any() and evidence.mean() * np.sqrt(len(frames)) > 2 * MIN_EVIDENCE:  # too faint to tell one by one
+        shown = evidence >= evidence.mean()
+    return (
+        np.flatnonzero(shown & (evidence >= FAINTEST_SEED * np.percentile(evidence[shown], 75))).tolist()
+        if shown.any()
+        else []
+    )
 
 
 def _seed(frames: Sequence[Prepared], shown: list[int]) -> int:
@@ -82,12 +92,32 @@ def _seed(frames: Sequence[Prepared], shown: list[int]) -> int:
     return shown[0]
 
 
-def _bending(frames: Sequence[Prepared]) -> float:
-    """How much the tissue must bend to take the later frames to the first; none if their lines are seen to jitter."""
+def _tried(frames: Sequence[Prepared]) -> list[Placement]:
+    """The later frames' placements against the first."""
     seed, *others = (frame.features for frame in frames)
     tracker = ScanTracker(scan_model(seed.shape, seed.grain, KNOT_SPACING), fit_fully)
     tracker.begin_with(seed)
-    placements = tracker.survey(others, roughly=False)
+    return tracker.survey(others, roughly=False)
+
+
+def _unexplained(frames: Sequence[Prepared]) -> float:
+    """The power of the later frames' features that the first does not explain."""
+    powers = [np.nanmean(np.square(frame.features.levels[0])) for frame in frames[1:]]
+    return float(np.mean(powers * (1 - np.square([placement.judgement.match for placement in _tried(frames)]))))
+
+
+def _with_pattern(scanner: Scanner, shown: Sequence[Prepared], few: Sequence[Prepared]) -> Scanner:
+    """With a fixed pattern, if frames seem to have one, and a `few` of them fit better without it."""
+    if not has_pattern([frame.features.levels[0] for frame in shown]):
+        return scanner
+    other = replace(scanner, pattern=fixed_pattern(len(shown), lambda n: scanner.stored_features(shown[n].image)[0]))
+    better = _unexplained([other.prepare(frame.image) for frame in few]) < PATTERN_GAIN * _unexplained(few)
+    return other if better else scanner
+
+
+def _bending(frames: Sequence[Prepared]) -> float:
+    """How much the tissue must bend to take the later frames to the first; none if their lines are seen to jitter."""
+    placements, seed = _tried(frames), frames[0].features
     if 2 * sum(len(placement.jitter) > 0 for placement in placements) > len(placements):
         return 0.0
     # Bends that are too small to matter decide nothing, and a frame that does not fit at all counts as a large one.
@@ -142,10 +172,12 @@ def open_movie(
             frames = prepared(scanner := replace(scanner, axis=axis, backward=backward))
     seed, growing = _seed(frames, shown), recipe.grows and not wishes.lines_only
     later = [number for number in shown if number > seed]
-    if growing and later and not scanner.lagging and scanner.backward == FORWARD:
-        few = [frames[number] for number in (seed, *later[:: -(-min(len(later), 2 * COMPARED) // COMPARED)][:COMPARED])]
-        if (turned := _with_time_axis(scanner, few)) is not scanner:
+    few = [seed, *later[:: -(-min(len(later), 2 * COMPARED) // COMPARED) or 1][:COMPARED]]
+    if growing and later and scanner.backward == FORWARD:
+        if not scanner.lagging and (turned := _with_time_axis(scanner, [frames[n] for n in few])) is not scanner:
             frames = prepared(scanner := turned)
+        if (other := _with_pattern(scanner, [frames[n] for n in shown], [frames[n] for n in few])) is not scanner:
+            frames = prepared(scanner := other)
     follower = Follower(scanner) if wishes.lines_only else recipe.follower(scanner, frames[seed], wishes.device)
     if isinstance(follower, GrowingReference):
         follower.tracker.jitters = wishes.lines != "none"

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pareg.core.filters import median, median_by_direction, normalise
-from pareg.pipelines.sequences.frames import Frames
+from pareg.core.spline_warp import as_rows
+from pareg.pipelines.sequences.cleaning import clean
+from pareg.pipelines.sequences.features import halved, line_features
 
 Preparation = Callable[[Tensor], Tensor]
 """From one (1, rows, columns) frame to what a network sees of it."""
@@ -22,14 +25,12 @@ def paper_line_preparation(frame: Tensor) -> Tensor:
     return median_by_direction(normalise(frame))
 
 
-def standardised(copies: Tensor) -> Tensor:
-    """(..., rows, columns) from `Frames`, each with unit spread."""
-    return copies / (copies.std((-2, -1), keepdim=True) + 1e-6)
-
-
 def clean_frame(frame: Tensor) -> Tensor:
-    """What `unet` sees: half the size, logarithmic, high-passed, with unit spread."""
-    return standardised(Frames(frame[:, None]).level(0)[:, 0]).to(frame.device)
+    """What `unet` sees of (channels, rows, columns) whose lines are columns: its features at half the size, with unit
+    spread."""
+    rows = [line_features(clean(as_rows(plane, 0)))[0] for plane in frame.detach().cpu().numpy()]
+    features = torch.from_numpy(np.nan_to_num(np.array([halved(plane).T for plane in rows], order="C")))
+    return (features / (features.std((1, 2), keepdim=True) + 1e-6)).to(frame.device)
 
 
 def prepared(preparation: Preparation, frames: Tensor) -> Tensor:

@@ -4,24 +4,33 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pareg.core.spline_warp import warp_image
+from pareg.core.splines import refinement
 from pareg.pipelines.sequences import scan_step
 from pareg.pipelines.sequences.atlas import View
 from pareg.pipelines.sequences.features import Features
 from pareg.pipelines.sequences.scan_model import BEND, GROUPS, SCAN_ACROSS, SCAN_ALONG, TURN, ZOOM, ScanModel
+from pareg.pipelines.sequences.scan_step import FX, FY, HXX, HYX, HYY
 from pareg.pipelines.sequences.strips import flattened, strip_shifts
 
 STEPS = ((1, 4), (1, 4), (2, 8))
 """The least and the most steps at each level."""
-SETTLED = (0.15, 0.12, 0.1)
+SETTLED = (0.25, 0.25, 0.2)
 """A level ends once the scanner's motion changes by less than this share of its pixel."""
 SLACK, OUTLIER = 0.1, 6.0
 """See `tile_terms`; the slack is in each level's pixels."""
+WALL_REACH, WALL_WEIGHT, WALL_BEND, WALL_NOISE, WALL_TRUST = 64, 300.0, 0.015, 0.08, 1e-5
+"""See `distrust_walls`; lengths are in grains. With the trust that is left, walls alone can only shift a frame."""
+FAINT = 0.3
+"""With less structure, the direction of a frame's noise would pass for a wall's, and walls are too weak to harm."""
 FIRST_VARIANCES = {SCAN_ACROSS: 0.05, SCAN_ALONG: 0.05, TURN: 0.05, ZOOM: 0.05, BEND: 1.0}
 """In squared grains, until a movie's own are known."""
-LOOSENING, LEARNING_RATE = 4.0, 20.0
-"""A frame starts with the movie's variances times the first. A step changes them by at most the second factor."""
-LEAST_VARIANCE = 2e-5
-"""Over the mean curvature of the scanner's knots: below it, float32 loses the frame's mean shift."""
+LEARNING_STEPS, LEARNED = 3, 3.0
+"""A step at the finest level is solved up to this often, until no variance changes by the second factor."""
+LOOSENING = 4.0
+"""A frame starts with the movie's variances times this."""
+TESTED_LINES, TESTED_RUN = 256, 16
+"""Jitter is sought on about this many lines, in runs of the second number."""
 JITTER_EVIDENCE, LEAST_JITTER, JITTER_STEPS = 5.0, 0.06, 4
 """Lines jitter if their two halves agree on it by this many errors, and on more than this many pixels."""
 WIDE_JITTER, JITTER_REACH = 0.6, 8
@@ -51,9 +60,9 @@ class ScanFit:
             flattened(self.frame.levels[-1]), self.view.flat, np.full(2, self.view.margin // pixel)
         )
         self.x = self.model.shifted((lines + 0.5) * pixel - 0.5, shifts * pixel)
-        self.variances = self.variances * LOOSENING
+        self._usual, self.variances = self.variances, self.variances * LOOSENING
         bends = np.square(np.diff(self.x[self.model.unknowns.scanner], 2)).mean(1)
-        self.variances[[SCAN_ACROSS, SCAN_ALONG]] += bends / 4
+        self.variances[[SCAN_ACROSS, SCAN_ALONG]] += bends
         self.freedom = 2.0
 
     def _places(self, level: int, jitter: np.ndarray) -> np.ndarray:
@@ -65,34 +74,61 @@ class ScanFit:
         scale, at = self.model.scales[level], self._places(level, self.jitter[: 0 if level else None])
         self.sums = scan_step.tile_sums(self.frame.levels[level], self.view.levels[level], at, scale.tile)
         self.terms = scan_step.tile_terms(self.sums, scale.pixel, SLACK * scale.pixel, OUTLIER)
+        reach = tuple(-(-WALL_REACH * self.model.grain // (scale.pixel * n)) for n in scale.tile)
+        scan_step.distrust_walls(
+            self.terms,
+            reach,
+            (
+                WALL_WEIGHT,
+                WALL_BEND,
+                WALL_NOISE / self.model.grain**2,
+                WALL_TRUST if self.frame.structure > FAINT else 1.0,
+            ),
+        )
         self.level = level
 
-    def step(self, level: int) -> float:
-        """Returns the largest change of the scanner's motion where there is evidence, in the level's pixels."""
+    def step(self, level: int, asked: np.ndarray | None = None) -> float:
+        """Returns the largest change of the scanner's motion where there is evidence, in the level's pixels.
+
+        `asked` is a displacement for each tile, (rows, columns, 2) in pixels, in place of what its slopes ask for.
+        """
         self.compare(level)
-        model, scale, before = self.model, self.model.scales[level], self.x[self.model.unknowns.scanner]
-        band, force = scan_step.normal_equations(self.terms, scale.at_tiles, model.unknowns)
-        curvature = band[model.unknowns.scanner, 0]
-        self.variances = np.maximum(self.variances, LEAST_VARIANCE / (curvature.mean() + 1e-2))
-        used = self.variances.copy()
-        used[BEND] /= self.stiffness
-        energies, freedoms = scan_step.step(self.x, band, force, model.unknowns.bandwidth, model.prior, used)
-        learned = energies / (freedoms + 1e-12)
-        self.variances = learned.clip(self.variances / LEARNING_RATE, self.variances * LEARNING_RATE)
-        self.freedom = 2 + freedoms.sum()
-        change = np.abs(self.x[model.unknowns.scanner] - before) * (curvature > 0.05 * curvature.mean())
-        return float(change[:, 1:-1].max()) / scale.pixel
+        model, scale, terms = self.model, self.model.scales[level], self.terms
+        if asked is not None:
+            terms[..., FY] = terms[..., HYY] * asked[..., 0] + terms[..., HYX] * asked[..., 1]
+            terms[..., FX] = terms[..., HYX] * asked[..., 0] + terms[..., HXX] * asked[..., 1]
+        band, force = scan_step.normal_equations(terms, scale.at_tiles, model.unknowns)
+        start = self.x
+        for _ in range(1 if level else LEARNING_STEPS):
+            self.x, before = start.copy(), self.variances.copy()
+            self.freedom, change = scan_step.step(
+                self.x, band.copy(), force.copy(), model.unknowns, model.prior, self.variances, self.stiffness
+            )
+            if np.abs(np.log(self.variances / before)).max() < np.log(LEARNED):
+                break
+        return change / scale.pixel
+
+    def in_frame(self, image: np.ndarray) -> np.ndarray:
+        """An image on the view's finest pixels, at those of the frame."""
+        motion, grain = self.model.scan_map(self.x, np.eye(2, 3)), self.model.grain
+        finer = refinement(motion.tissue.shape[1], motion.scanner.shape[1], motion.shape[0]).numpy()
+        field = (finer @ motion.tissue + motion.scanner[..., None] + self.view.margin) / grain
+        return warp_image(image, field, self.frame.levels[0].shape, fill=np.nan)
 
     def settle(self, level: int) -> None:
         least, most = STEPS[level] if level < len(self.model.scales) - 1 else STEPS[-1]
         for count in range(1, most + 1):
-            if self.step(level) < SETTLED[level] and count >= least:
+            change = self.step(level)
+            if level > 1:  # too coarse to show that a frame moves less than the movie usually does
+                self.variances = np.maximum(self.variances, self._usual)
+            if change < SETTLED[level] and count >= least:
                 break
 
-    def compare_lines(self, jitter: np.ndarray) -> np.ndarray:
+    def compare_lines(self, jitter: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
         """`line_sums` under this jitter, once the finest level has been compared."""
-        at = self._places(0, jitter)
-        return scan_step.line_sums(self.frame.levels[0], self.view.levels[0], at, self.model.scales[0].tile, self.terms)
+        frame, at = self.frame.levels[0], self._places(0, jitter)
+        chosen = np.ones(len(frame), bool) if chosen is None else chosen
+        return scan_step.line_sums(frame, self.view.levels[0], at, self.model.scales[0].tile, self.terms, chosen)
 
     def _jitter_variance(self) -> float:
         """From the agreement of the lines' halves, which share their jitter but neither noise nor tissue."""
@@ -113,6 +149,7 @@ class ScanFit:
     def _follow_jitter(self, variance: float) -> None:
         self.jitter = np.zeros(len(self.lines))
         for count in range(JITTER_STEPS):
+            self.lines = self.compare_lines(self.jitter)
             pull, curvature = self.lines[:, 0] + self.lines[:, 2], self.lines[:, 1] + self.lines[:, 3]
             self.jitter += ((pull - self.jitter / variance) / (curvature + 1 / variance)).clip(-1.5, 1.5)
             variance = max(variance, float(np.square(self.jitter).mean()))
@@ -124,13 +161,15 @@ class ScanFit:
                     self._search_jitter()
             if count % 2:
                 self.step(0)
-            self.lines = self.compare_lines(self.jitter)
 
-    def finish(self, jitters: bool) -> None:
-        """Set the `lines`' sums, and follow their jitter if they have any."""
-        self.lines = self.compare_lines(self.jitter)
-        if jitters and self.model.grain == 1 and (variance := self._jitter_variance()):
-            self._follow_jitter(variance)
+    def follow_jitter(self) -> None:
+        """If the lines have any. Binned ones have lost it."""
+        if self.model.grain == 1:
+            count = self.model.shape[0]
+            tested = np.arange(count) // TESTED_RUN % max(count // TESTED_LINES, 1) == 0
+            self.lines = self.compare_lines(self.jitter, tested)
+            if variance := self._jitter_variance():
+                self._follow_jitter(variance)
 
 
 def fit_fully(fit: ScanFit) -> None:

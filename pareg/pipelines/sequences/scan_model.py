@@ -132,7 +132,7 @@ class ScanModel:
             group, weights = (BEND, [along**3, 3 * along**2, 3 * along, 1]) if mode else (TURN + axis, [0.002, 0.25, 1])
             chains.append((self.unknowns.tissue[axis, mode], group, weights))
         middles = np.sqrt(FREQUENCIES[1:] * FREQUENCIES[:-1])
-        groups, entries = np.empty(self.size, np.int64), []
+        groups, entries = np.empty(self.size, np.uint32), []
         spectra, shares = np.empty((2, self.size, len(middles)))
         for index, group, weights in chains:
             differences = [np.diff(np.eye(len(index)), order, 0) for order in range(len(weights))]
@@ -144,7 +144,13 @@ class ScanModel:
             shares[index] = np.diff(np.maximum(FREQUENCIES / np.pi, 0 if weights[0] else 0.5 / len(index)))
         data = np.array([2416, 2382, 240, 2]) @ np.cos(np.arange(4)[:, None] * middles) / 2416  # a B-spline's Gram
         rows, columns, values = (np.concatenate(part) for part in zip(*entries, strict=True))
-        return Prior(rows, columns, values, groups, spectra, data, shares)
+        return Prior(
+            rows.astype(np.uint32),
+            columns.astype(np.uint32),
+            values,
+            groups,
+            *(part.astype(np.float32) for part in (spectra, data, shares)),
+        )
 
     def sampling(self, lines: np.ndarray, samples: np.ndarray) -> Sampling:
         modes = dense(taps_at(samples, len(self.mode_splines), self.shape[1])) @ self.mode_splines
@@ -162,10 +168,19 @@ class ScanModel:
         at_tiles = self.sampling(middles(lines, tile[0]), middles(samples, tile[1]))
         return Scale(pixel, tile, self.sampling(middles(lines, 1), middles(samples, LANES)), at_tiles)
 
+    def tiles(self, level: int) -> tuple[int, int]:
+        """How many there are across the lines and along them."""
+        at = self.scales[level].at_tiles
+        return len(at.scanner.first), at.modes.shape[1] - 2 * LANES
+
     def shifted(self, lines: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """The unknowns of about these (n, 2) shifts at these lines."""
         unknowns = np.zeros(self.size)
-        unknowns[self.unknowns.scanner] = [np.interp(self.scanner_lines, lines, values) for values in shifts.T]
+        for index, values in zip(self.unknowns.scanner, shifts.T, strict=True):
+            # Shifts come in whole pixels, whose steps are no motion.
+            unknowns[index] = np.convolve(
+                np.pad(np.interp(self.scanner_lines, lines, values), 1, "edge"), [0.25, 0.5, 0.25], "valid"
+            )
         return unknowns
 
     def scan_map(self, unknowns: np.ndarray, pose: np.ndarray) -> ScanMap:

@@ -18,12 +18,16 @@ import numpy as np
 from pareg.core.compiled import compiled, inlined, mixed, padded_length, solve_banded, weights_at
 from pareg.core.lanes import LANES, if_known, if_less, load, spread, steps, store, total
 from pareg.pipelines.sequences.features import NOISE_AREA
-from pareg.pipelines.sequences.scan_model import Prior, Sampling, Scale, Unknowns
+from pareg.pipelines.sequences.scan_model import BEND, Prior, Sampling, Scale, Unknowns
 
 COUNT, FF, RF, RR, YY, YX, XX, YF, XF, YR, XR = range(11)
 """A tile's sums: its pixels, and products of F, R and the slopes Y and X of R."""
-HYY, HYX, HXX, FY, FX, GAIN, NOISE, TRUST = range(8)
-"""A tile's terms: H and f in the frame's pixels, then a, v and w."""
+HYY, HYX, HXX, FY, FX, GAIN, NOISE, TRUST, WALL = range(9)
+"""A tile's terms: H and f in the frame's pixels, then a, v, w, and the factor in w from `distrust_walls`."""
+LEARNING_RATE, SCEPTICISM = 20.0, 1.5
+"""A step changes a variance by at most this factor, toward none unless its group shows this many times its noise."""
+LEAST_VARIANCE = 2e-5
+"""Over the mean curvature of the scanner's knots: below it, float32 loses the frame's mean shift."""
 
 
 @compiled
@@ -105,12 +109,17 @@ def tile_sums(frame: np.ndarray, view: np.ndarray, at: np.ndarray, tile: tuple[i
 
 @compiled
 def line_sums(
-    frame: np.ndarray, view: np.ndarray, at: np.ndarray, tile: tuple[int, int], terms: np.ndarray
+    frame: np.ndarray, view: np.ndarray, at: np.ndarray, tile: tuple[int, int], terms: np.ndarray, chosen: np.ndarray
 ) -> np.ndarray:
-    """(lines, 7): for a shift of each line along itself, f and H of its two halves; then its sums FF, RF and RR."""
+    """(lines, 7): for a shift of each line along itself, f and H of its two halves; then its sums FF, RF and RR.
+
+    Lines that are not `chosen` get zeros.
+    """
     count, length = frame.shape
-    sums, middle = np.empty((count, 7), np.float32), length // (2 * LANES) * LANES
+    sums, middle = np.zeros((count, 7), np.float32), length // (2 * LANES) * LANES
     for i in range(count):
+        if not chosen[i]:
+            continue
         ff = rf = rr = spread(0.0)
         row = terms[i // tile[0]]
         for half in range(2):
@@ -135,7 +144,7 @@ def tile_terms(sums: np.ndarray, pixel: int, slack: float, outlier: float) -> np
     more than as many tiles of capillaries. Its trust is halved where it pulls by `outlier` squared errors.
     """
     rows, columns = sums.shape[:2]
-    terms, power, count = np.zeros((rows, columns, 8), np.float32), 1e-20, 1e-9
+    terms, power, count = np.zeros((rows, columns, 9), np.float32), 1e-20, 1e-9
     for row in range(rows):
         for column in range(columns):
             power, count = power + sums[row, column, FF], count + sums[row, column, COUNT]
@@ -171,6 +180,55 @@ def tile_terms(sums: np.ndarray, pixel: int, slack: float, outlier: float) -> np
 
 
 @compiled
+def _box_sums(values: np.ndarray, reach: int) -> np.ndarray:
+    """Over the rows within `reach` of each, with rows and columns exchanged."""
+    count, length, depth = values.shape
+    running, sums = np.zeros((count + 1, length, depth)), np.empty((length, count, depth))
+    for i in range(count):
+        for j in range(length):
+            for k in range(depth):
+                running[i + 1, j, k] = running[i, j, k] + values[i, j, k]
+    for i in range(count):
+        low, high = max(i - reach, 0), min(i + reach + 1, count)
+        for j in range(length):
+            for k in range(depth):
+                sums[j, i, k] = running[high, j, k] - running[low, j, k]
+    return sums
+
+
+@compiled
+def distrust_walls(terms: np.ndarray, reach: tuple[int, int], limits: tuple[float, float, float, float]) -> None:
+    """Lower the trust of tiles that outweigh the structure of other directions within `reach` tiles of them.
+
+    Two walls of a lone vessel cannot tell its dilation from the tissue's stretch, so they must not say either. With the
+    `limits` (most, bend, noise, least), a tile may have `most` times the mean H of the weaker direction around it, less
+    `bend` times that of the stronger, which one curved vessel has too, and less `noise` unless all is faint.
+    It keeps the trust `least`.
+    """
+    most, bend, noise, least = limits
+    rows, columns = terms.shape[:2]
+    sizes = np.ones((rows, columns, 4))
+    for row in range(rows):
+        for column in range(columns):
+            # H without its isotropic part, which may be noise: its size, and twice its direction as a vector.
+            cosine, sine = terms[row, column, HYY] - terms[row, column, HXX], 2 * terms[row, column, HYX]
+            sizes[row, column, 0], sizes[row, column, 1] = cosine, sine
+            sizes[row, column, 2] = np.sqrt(cosine * cosine + sine * sine)
+    around = _box_sums(_box_sums(sizes, reach[0]), reach[1])
+    for row in range(rows):
+        for column in range(columns):
+            common, size = np.sqrt(around[row, column, 0] ** 2 + around[row, column, 1] ** 2), around[row, column, 2]
+            stronger, weaker = (
+                (size + common) / (2 * around[row, column, 3]),
+                (size - common) / (2 * around[row, column, 3]),
+            )
+            weaker -= bend * stronger + min(noise, 3 * bend * stronger)
+            weight = terms[row, column, HYY] + terms[row, column, HXX] + 1e-20
+            terms[row, column, WALL] = min(most * max(weaker, 0) / weight + least, 1)
+            terms[row, column, TRUST] *= terms[row, column, WALL]
+
+
+@compiled
 def normal_equations(terms: np.ndarray, at: Sampling, unknowns: Unknowns) -> tuple[np.ndarray, np.ndarray]:
     """The sums of w J' H J, as a band, and of w J' f."""
     size, modes = unknowns.scanner.size + unknowns.tissue.size, len(at.modes)
@@ -183,8 +241,12 @@ def normal_equations(terms: np.ndarray, at: Sampling, unknowns: Unknowns) -> tup
         for mode in range(modes):
             shapes[column, 1 + mode] = at.modes[mode, column]
     curvature, pull = np.empty((3, channels, shapes.shape[1]), np.float32), np.empty(2 * channels, np.float32)
-    whole = np.empty((2 * channels, 2 * channels), np.float32)
-    index, channel = np.empty(8 * channels, np.uint32), np.empty(8 * channels, np.uint32)
+    whole = np.zeros((2 * channels, padded_length(2 * channels)), np.float32)
+    order = np.empty((2, channels), np.uint32)  # both shifts, then each axis's modes
+    for axis in range(2):
+        for c in range(channels):
+            order[axis, c] = axis if c == 0 else 1 + axis * modes + c
+    index, channel = np.empty(8 * channels, np.int64), np.empty(8 * channels, np.int64)
     share = np.empty(8 * channels, np.float32)
     for row in range(len(terms)):
         tiles = terms[row]
@@ -204,10 +266,11 @@ def normal_equations(terms: np.ndarray, at: Sampling, unknowns: Unknowns) -> tup
                     fy, fx = fy + weight * tiles[column, FY], fx + weight * tiles[column, FX]
                 for k, lanes in enumerate((yy, yx, xx)):
                     store(curvature, (k * channels + c) * shapes.shape[1] + start, lanes)
-            pull[c], pull[channels + c] = fy, fx
+            y, x = order[0, c], order[1, c]
+            pull[y], pull[x] = fy, fx
             for d in range(channels):
-                whole[c, d], whole[channels + c, channels + d] = curvature[0, c, d], curvature[2, c, d]
-                whole[c, channels + d] = whole[channels + c, d] = curvature[1, c, d]
+                whole[y, order[0, d]], whole[x, order[1, d]] = curvature[0, c, d], curvature[2, c, d]
+                whole[y, order[1, d]] = whole[x, order[0, d]] = curvature[1, c, d]
         count = k = j = 0
         while k < 4 or j < 4:  # merge the row's four knots of each kind in the order of the unknowns
             scan_knot, tissue_knot = at.scanner.first[row] + k, at.tissue.first[row] + j
@@ -218,42 +281,83 @@ def normal_equations(terms: np.ndarray, at: Sampling, unknowns: Unknowns) -> tup
                         unknowns.scanner[axis, scan_knot] if scanning else unknowns.tissue[axis, mode, tissue_knot]
                     )
                     share[count] = at.scanner.weight[row, k] if scanning else at.tissue.weight[row, j]
-                    channel[count] = axis * channels + (0 if scanning else 1 + mode)
+                    channel[count] = order[axis, 0 if scanning else 1 + mode]
                     count += 1
             k, j = k + scanning, j + (not scanning)
         for a in range(count):
             i, c, weight = index[a], channel[a], share[a]
             force[i] += weight * pull[c]
-            for b in range(np.uint32(a), np.uint32(count)):
-                band[i, np.uint32(index[b] - i)] += weight * share[b] * whole[c, channel[b]]
+            b = a
+            while b < count:  # the rest of one knot's unknowns lie side by side, as their channels do
+                target, source, both = (
+                    i * band.shape[1] + index[b] - i,
+                    c * whole.shape[1] + channel[b],
+                    weight * share[b],
+                )
+                if channel[b] < 2:
+                    band[i, np.uint32(index[b] - i)] += both * whole[c, channel[b]]
+                    b += 1
+                else:
+                    for k in range(0, 2 * channels - channel[b], LANES):
+                        store(band, target + k, load(band, target + k) + both * load(whole, source + k))
+                    b += 2 * channels - channel[b]
     return band, force
 
 
 @compiled
 def step(
-    x: np.ndarray, band: np.ndarray, force: np.ndarray, bandwidth: int, prior: Prior, variances: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Move x in place, overwriting the normal equations. Returns each group's x' Q x and degrees of freedom."""
+    x: np.ndarray,
+    band: np.ndarray,
+    force: np.ndarray,
+    unknowns: Unknowns,
+    prior: Prior,
+    variances: np.ndarray,
+    stiffness: float,
+) -> tuple[float, float]:
+    """Move x and learn the variances in place, overwriting the normal equations. `stiffness` divides that of bends.
+
+    Returns the degrees of freedom of all, and the largest change of the scanner's motion where there is evidence.
+    """
     rows, columns, values, groups, spectra, data_spectrum, shares = prior
-    energies, freedoms = np.zeros(len(variances)), np.zeros(len(variances))
+    scanner, curvature = unknowns.scanner.ravel(), 1e-4
+    for i in scanner:
+        curvature += band[i, 0] / len(scanner)
+    precisions, energies, freedoms = np.empty(len(variances)), np.zeros(len(variances)), np.zeros(len(variances))
+    for group in range(len(variances)):
+        variances[group] = max(variances[group], LEAST_VARIANCE / curvature)
+        precisions[group] = min((stiffness if group == BEND else 1) / variances[group], curvature / LEAST_VARIANCE)
+    evident, change = np.empty(len(x), np.float32), np.empty(len(x), np.float32)
     for i in range(len(x)):
-        data, freedom = band[i, 0] * variances[groups[i]], 0.0
+        data, freedom, evident[i] = (
+            np.float32(band[i, 0] / precisions[groups[i]]),
+            np.float32(0),
+            band[i, 0] / curvature,
+        )
         for k in range(len(data_spectrum)):
             freedom += shares[i, k] * data * data_spectrum[k] / (data * data_spectrum[k] + spectra[i, k])
         freedoms[groups[i]] += freedom
     for entry in range(len(values)):
         i, j = rows[entry], columns[entry]
-        value = values[entry] / variances[groups[i]]
+        value = values[entry] * precisions[groups[i]]
         band[i, j - i] += value
         force[i] -= value * x[j]
         force[j] -= value * x[i] * (i != j)
-    change = force.astype(np.float32)
     for i in range(len(x)):  # damping, for what nothing determines and for float32; it moves no solution
-        band[i, 0] += np.float32(1e-3) + np.float32(3e-7) * band[i, 0]
-    solve_banded(band, bandwidth, change)
+        band[i, 0] += 1e-6 * curvature + 3e-7 * band[i, 0]
+        change[i] = force[i]
+    solve_banded(band, unknowns.bandwidth, change)
     for i in range(len(x)):
         x[i] += change[i]
     for entry in range(len(values)):
         i, j = rows[entry], columns[entry]
         energies[groups[i]] += values[entry] * x[i] * x[j] * (1 if i == j else 2)
-    return energies, freedoms
+    freedom, largest = 2.0, 0.0
+    for group in range(len(variances)):
+        learned, before = energies[group] / (SCEPTICISM * freedoms[group] + 1e-12), variances[group]
+        variances[group], freedom = (
+            min(max(learned, before / LEARNING_RATE), before * LEARNING_RATE),
+            freedom + freedoms[group],
+        )
+    for i in scanner:
+        largest = max(largest, abs(change[i]) * min(evident[i], 1.0))
+    return freedom, largest

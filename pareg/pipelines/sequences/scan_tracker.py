@@ -67,7 +67,6 @@ class ScanTracker:
         fit = ScanFit(self.model, frame, self.view, self.variances)
         fit.x, fit.freedom = np.zeros(self.model.size), 2.0
         fit.compare(0)
-        fit.finish(False)
         return judge(fit)
 
     def _placement(self, fit: ScanFit, judgement: Judgement) -> Placement:
@@ -82,7 +81,8 @@ class ScanTracker:
             fit.settle(len(self.model.scales) - 1)
             return self._placement(fit, match_of(fit))
         self.refine(fit)
-        fit.finish(self.jitters)
+        if self.jitters:
+            fit.follow_jitter()
         return self._placement(fit, judge(fit))
 
     def _turns(self) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 
 from pareg.core.lines import Lines
 from pareg.core.spline_warp import as_rows
-from pareg.pipelines.sequences.cleaning import MOST_EDGES, clean, has_interference
+from pareg.pipelines.sequences.cleaning import MOST_EDGES, Cleaned, clean, has_interference
 from pareg.pipelines.sequences.features import NOISE_AREA, Features, line_features
 from pareg.pipelines.sequences.line_offsets import MIN_EVIDENCE, fit_lag, neighbour_evidence, offset_field
 from pareg.pipelines.sequences.strips import flattened
@@ -20,8 +20,10 @@ Flips = tuple[bool, bool]
 FORWARD = (False, False)
 WORK_PIXELS, LEAST_SIDE, GRAINS = 1_200_000, 32, (1, 2, 4, 8)
 """Features are binned until they have at most so many pixels, and further in faint movies while they keep this side."""
-CLEAR = 0.4
+CLEAR = 0.3
 """A grain is coarse enough once tissue has this share of the features' power."""
+COARSER = 1.25
+"""Short of that, a coarser grain must multiply the evidence by this much, since it blurs."""
 SURE = 8.0
 """Evidence, in standard errors, after which no further frame is looked at."""
 ALIKE, DECISIVE = 6.0, 1.6
@@ -53,6 +55,8 @@ class Scanner:
     interference: bool = False
     constant: np.ndarray | None = None
     """The values of pixels that never change, such as a mask or a burnt-in label, and NaN elsewhere."""
+    pattern: np.ndarray | None = None
+    """The part of the features that stays with the scanner."""
 
     def findings(self) -> dict[str, Any]:
         """As fields of a `MovieResult`."""
@@ -63,22 +67,27 @@ class Scanner:
     def rows_of(self, image: np.ndarray) -> np.ndarray:
         return as_rows(image, self.axis, self.reversed_lines)
 
-    def _features(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def cleaned(self, image: np.ndarray) -> Cleaned:
         hidden = None if self.constant is None else self.rows_of(image == self.constant) > 0
-        return line_features(clean(self.rows_of(image), self.interference, hidden), self.grain)
+        return clean(self.rows_of(image), self.interference, hidden)
+
+    def stored_features(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`line_features` before any line is shifted."""
+        features, brightness = line_features(self.cleaned(image), self.grain)
+        return features if self.pattern is None else features - self.pattern, brightness
 
     def prepare(self, image: np.ndarray, flips: Flips = FORWARD) -> Prepared:
-        features, brightness = self._features(image)
+        features, brightness = self.stored_features(image)
         offsets = offset_field([fit_lag(features)], self.axis, image.shape) if self.lagging else None
         lines = Lines(self.axis, offsets, self.sweep, None, self.reversed_lines, torch.tensor([flips]))
         brightness = brightness[::-1] if flips[1 - self.axis] else brightness
         return Prepared(image, lines, Features(lines.put_right(features, 0), brightness, self.grain))
 
     def lag_evidence(self, image: np.ndarray) -> float:
-        return fit_lag(self._features(image)[0]).evidence
+        return fit_lag(self.stored_features(image)[0]).evidence
 
     def neighbour_evidence(self, image: np.ndarray) -> float:
-        return neighbour_evidence(self._features(image)[0])
+        return neighbour_evidence(self.stored_features(image)[0])
 
 
 def likeness(first: np.ndarray, second: np.ndarray) -> float:
@@ -148,18 +157,20 @@ def _with_lines(scanner: Scanner, images: Sequence[np.ndarray], axes: Sequence[i
 
 
 def _with_grain(scanner: Scanner, images: Sequence[np.ndarray]) -> Scanner:
-    """With the finest grain at which the best of these frames is clear, or else with that at which it is clearest."""
-    shape, best, clearest = images[0].shape, scanner, -np.inf
+    """With the finest grain at which a frame is clear, or else with that at which tissue is surest."""
+    shape, best, surest = images[0].shape, scanner, -np.inf
     grains = [grain for grain in GRAINS if grain == 1 or min(shape) >= LEAST_SIDE * grain]
     for grain in [grain for grain in grains[:-1] if np.prod(shape) <= WORK_PIXELS * grain**2] + grains[-1:]:
-        tried, found = replace(scanner, grain=grain), []
+        tried, frames = replace(scanner, grain=grain), []
         for image in images:
-            frame = tried.prepare(image).features
-            found.append(frame.structure * (not frame.blank))
-            if found[-1] > CLEAR:
+            frames.append(tried.prepare(image).features)
+            if surest == -np.inf and frames[-1].structure > CLEAR and not frames[-1].blank:
                 return tried
-        if np.mean(found) > 1.3 * clearest:
-            best, clearest = tried, np.mean(found)
+        evidence = np.mean([frame.evidence for frame in frames])
+        if surest > SURE and evidence <= COARSER * surest:
+            break
+        if evidence > COARSER * surest or surest <= 0:
+            best, surest = tried, max(evidence, 0)
     return best
 
 

@@ -12,16 +12,23 @@ SPAN = 3 * LANES
 """Shifts from -REACH to REACH - 1 are tried on each axis."""
 STEP_COST, STEP_SHARE = 2.0, 0.04
 """A pixel's difference between neighbouring strips costs this log-likelihood, plus this share of a strip's usual."""
+STRAY_SHARE = 0.03
+"""Each strip pays this share of that cost for a pixel of shift, so that none slides along a lone vessel."""
+_DISTANCES = np.abs(np.indices((SPAN, SPAN), np.float32) - REACH).sum(0)
 
 
 @compiled
 def flattened(features: np.ndarray) -> np.ndarray:
     """Features with strong contrast cut back, so that one wide vessel cannot outvote many small ones; 0 for NaN."""
     out = np.empty_like(features)
-    flat, target, power, count = features.ravel(), out.ravel(), np.float32(0), 1e-9
+    flat, target, power, count = features.ravel(), out.ravel(), np.float32(0), np.float32(1e-9)
     for i in range(len(flat)):
         target[i] = 0 if np.isnan(flat[i]) else flat[i]
-        power, count = power + abs(target[i]), count + (target[i] != 0)
+        power, count = power + abs(target[i]), count + np.float32(target[i] != 0)
+    for _ in range(3):  # from the mean size toward the most usual one
+        limit, power = np.float32(2 * power / count), np.float32(0)
+        for i in range(len(flat)):
+            power += min(abs(target[i]), limit)
     knee = np.float32((power / count) ** 2 + 1e-20)
     for i in range(len(flat)):
         target[i] /= np.sqrt(target[i] * target[i] + knee)
@@ -50,8 +57,8 @@ def _scores(frame: np.ndarray, view: np.ndarray, top: int, left: int) -> np.ndar
             at = (strip * SPAN + dy) * SPAN
             for k, sums in enumerate((a, b, c, d, e, f)):
                 store(scores, at + k * LANES, sums)
-        # Under mere noise, a sum's variance is the strip's power times the view's mean square, which is about 0.35.
-        scale, sums = np.float32(1 / (2 * 0.35 * NOISE_AREA * power)), scores[strip].ravel()
+        # Under mere noise, a sum's variance is the strip's power times the view's mean square, which is about 0.45.
+        scale, sums = np.float32(1 / (2 * 0.45 * NOISE_AREA * power)), scores[strip].ravel()
         for k in range(len(sums)):
             sums[k] = scale * max(sums[k], np.float32(0)) ** 2
     return scores
@@ -97,5 +104,6 @@ def strip_shifts(frame: np.ndarray, view: np.ndarray, corner: np.ndarray) -> tup
     assert (corner >= REACH).all() and (corner + frame.shape + REACH <= view.shape).all()
     scores = _scores(frame, view, *(corner - REACH).tolist())
     cost = STEP_COST + STEP_SHARE * scores.reshape(len(scores), -1).max(1).mean()
+    scores -= _DISTANCES * np.float32(cost * STRAY_SHARE)
     starts = np.arange(0, len(frame), STRIP_LINES)
     return (starts + np.minimum(starts + STRIP_LINES, len(frame)) - 1) / 2, _best_path(scores, np.float32(cost))
