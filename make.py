@@ -10,6 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent
 TESTS = [["pytest", "-q", "--numprocesses", "2", "--dist", "loadfile"]]
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+"""For each of the tests' processes: threads that spin while they wait would slow the other one."""
 TASKS = {
     "demo": [["pareg", "demo"]],
     "test": TESTS,
@@ -45,6 +47,7 @@ if __name__ == "__main__":
         programs = environment(".venv-lowest", lowest_versions())
     else:
         programs = environment(".venv", ["--constraint", "constraints.txt"])
+    variables = os.environ | (ONE_THREAD if TASKS[task] is TESTS else {})
     for program, *arguments in TASKS[task]:
-        if status := subprocess.run([programs / program, *arguments], cwd=ROOT).returncode:
+        if status := subprocess.run([programs / program, *arguments], cwd=ROOT, env=variables).returncode:
             sys.exit(status)
