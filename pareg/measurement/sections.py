@@ -154,5 +154,6 @@ def main_vessels(image: np.ndarray, spacing: np.ndarray, known: np.ndarray) -> d
     rois: dict[Section | Region, Caliper] = {}
     for number, (section, caliper) in enumerate(found, 1):
         rois[replace(section, name=f"vessel {number}")] = caliper
-        rois[Region(f"vessel {number}", (caliper.outline(CORE_SHARE, CORE_STRIPS)[:, ::-1].round(1),))] = caliper
+        core = np.round(8 * caliper.outline(CORE_SHARE, CORE_STRIPS)[:, ::-1]) / 8  # which every file holds exactly
+        rois[Region(f"vessel {number}", (core,))] = caliper
     return rois

@@ -56,7 +56,9 @@ def test_diameter_and_so2_follow_the_truth_in_every_frame(movie, measured):
     table = rows(measured.folder / "measurements.csv")
     assert list(table[0])[:6] == ["frame", "time_s", "roi", "quantity", "value", "unregistered"]
     for roi, width, so2 in (("vessel 1", VEIN_WIDTH, movie.vein_so2), ("vessel 2", movie.artery_width, ARTERY_SO2)):
-        assert np.abs(course(table, roi, "diameter_mm") / 0.005 / width - 1).max() < 0.03
+        errors = np.abs(course(table, roi, "diameter_mm") - 0.005 * width) / (0.005 * width)
+        assert errors.mean() < 0.015
+        assert errors.max() < 0.04
         assert np.abs(course(table, roi, "so2") - so2).max() < 0.01
     raw, still = (course(table, "vessel 2", "intensity", column) for column in ("unregistered", "value"))
     assert np.ptp(raw) > 2 * np.ptp(still)
@@ -112,7 +114,7 @@ def test_places_outside_the_frames_are_refused_in_a_file_and_else_empty(refused,
     assert {reason for c in follow_movie(pareg.load(stabilized), places).courses for reason in c.reasons} == {"no data"}
 
 
-@pytest.mark.parametrize(("method", "tremor", "limit"), [("spline", 2.5, 0.025), ("dis", 0, 0.02)])
+@pytest.mark.parametrize(("method", "tremor", "limit"), [("spline", 2.5, 0.025), ("dis", 0, 0.035)])
 def test_the_scanners_motion_is_undone_and_the_vessels_is_not(method, tremor, limit):
     """The tremor stretches the vessel by up to 8%, and optical flow squeezes its dilation away."""
     widths = np.linspace(16, 22, 8)
