@@ -12,7 +12,7 @@ RAY = np.array([0, 0.75, 1.5, 2.25, 3, 4, 5, 6.5, 8, 10, 12.5, 15])
 """Where a ray from a point is sampled, in working voxels. It crosses a vessel of radius 7 from wall to wall."""
 WALL = 0.6
 """The share of a point's height above its surroundings at which a ray has reached the wall."""
-PATCH_PER_RADIUS = 1.4
+PATCH_PER_RADIUS = 1.8
 """A patch reaches this far beyond its vessel's middle, so that it holds the walls even if they move apart."""
 THIN = 1.3
 """Up to this radius in working voxels, the most vessel-like voxel is the middle already."""
@@ -56,10 +56,11 @@ def centred_on_vessels(volume: Volume, points: np.ndarray, step: float) -> tuple
     """Points in bright vessels, moved across these to their middle, and the vessels' radii there.
 
     A patch that sees one wall follows that wall, and so would erase a change in width. One in the middle sees both.
-    A vessel that the image's border cuts has no known middle, and counts as thin.
+    A vessel that runs along the image's border has no known middle, and counts as thin.
     """
     lines, given, points = _lines(points.shape[1]), points, points.copy()
     radii, wide = np.zeros(len(points)), np.arange(len(points))
+    cut = np.zeros(len(points), bool)
     for _ in range(3):
         if not len(wide):
             break
@@ -70,12 +71,13 @@ def centred_on_vessels(volume: Volume, points: np.ndarray, step: float) -> tuple
         normal = np.einsum("nl,li,lj->nij", weights, lines, lines) + 0.1 * np.eye(lines.shape[1])
         moves = np.linalg.solve(normal, ((weights * middles) @ lines)[..., None])[..., 0]
         radii[wide] = np.sort(chords, 1)[:, 1] / 2
+        # Rays repeat the border's values, so one that leaves the image inside the vessel finds no wall.
+        ends = points[wide, None, None] + step * (radii[wide, None, None, None] + 1) * np.stack([lines, -lines], 1)
+        lost = (~volume.grid.contains(ends) & (walls > RAY[-2])).any(-1)
+        cut[wide] = (lost & (walls.min(-1) < 1.5 * radii[wide, None])).any(1)
         moving = radii[wide] > THIN
         points[wide[moving]] += step * moves[moving]
         wide = wide[moving]
-    index, grid = volume.grid.to_index(points), volume.grid
-    room = (np.minimum(index + 0.5, grid.shape - index - 0.5) * grid.spacing).min(1)
-    cut = room < PATCH_PER_RADIUS * radii * step
     return np.where(cut[:, None], given, points), np.where(cut, radii.clip(max=THIN), radii) * step
 
 

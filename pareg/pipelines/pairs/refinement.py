@@ -15,8 +15,8 @@ from pareg.core.resample import resample_volume
 from pareg.core.sampling import to_tensor
 from pareg.pipelines.pairs.local_field import LocalField
 from pareg.pipelines.pairs.misfit import MATCH, Misfit, misfit_of
-from pareg.pipelines.pairs.patches import Probes
-from pareg.pipelines.pairs.scan import PROBE_PITCH, Scan
+from pareg.pipelines.pairs.patches import SIDE, Probes
+from pareg.pipelines.pairs.scan import POINT_CELL, PROBE_PITCH, Scan
 from pareg.pipelines.pairs.schedule import finest_intensity, smooth_intensity
 
 HOPELESS = 0.35
@@ -29,11 +29,13 @@ WIDESPREAD = 0.2
 """From this share of loose probes on, the whole field is free. Fewer that are only a little off are noise or skin."""
 STRONG, SURVEYED = 1.0, 1500
 """Tissue between vessels is checked at so many places, where it has at least this share of their median contrast."""
+WIDTH_CHANGE = 0.1
+"""The logarithm of a ratio of radii that is more than the noise of a stretch of vessel."""
 MARGIN = 6.0
 """So many working voxels around a misfit are free to move, and all that is nearer to it than to a good fit."""
 SEARCHES = {2: ((12_000, 8), (40_000, 4)), 3: ((50_000, 8), (150_000, 3))}
 """The voxels and the reach of each round. The first reaches a fifth of a volume's side, the second halves its error."""
-SEARCH_STIFFNESS, FIELD_STIFFNESS = 0.1, {2: 0.05, 3: 0.02}
+SEARCH_STIFFNESS, FIELD_STIFFNESS = 0.1, {2: 0.05, 3: 0.015}
 """The cost of a jump of one voxel between nodes. A match gains about 1, so a region can afford to slide by several."""
 ALIKE = 0.07
 """Scans whose vessels lack more correlation than this get a stiffer field, or it would follow their differences."""
@@ -52,6 +54,8 @@ class Need:
     points: np.ndarray
     loose: np.ndarray
     """Whether each has a misfit."""
+    structure: np.ndarray
+    """The points between the vessels that the local field may follow."""
     lost: bool
     """Whether some lie further off than a patch can see."""
     signless: bool
@@ -65,7 +69,8 @@ class Need:
         if misfit.share < HOPELESS:
             return None
         misplaced = misfit.misplaced[0] * misfit.weights
-        points = fixed.structure_points[:SURVEYED]
+        structure = _clear_of_changed_vessels(fixed, moving, smooth)
+        points = structure[:SURVEYED]
         probes = Probes(fixed.smooth, points, np.zeros(len(points)), PROBE_PITCH * fixed.step)
         places = smooth.to_moving(points)
         found = probes.compare(moving.smooth, places, smooth.jacobian(points))
@@ -88,7 +93,7 @@ class Need:
             return None
         told = (weights > 0.3) | loose
         return cls(
-            everywhere[told], loose[told], bool(lost), signless, 1 - float(np.median(misfit.match[misfit.matched]))
+            everywhere[told], loose[told], structure, bool(lost), signless, 1 - float(np.median(misfit.match[misfit.matched]))
         )
 
     def frees(self, points: np.ndarray, step: float) -> np.ndarray:
@@ -97,6 +102,19 @@ class Need:
             return np.ones(len(points), bool)
         misfit, good = (KDTree(self.points[part]).query(points)[0] for part in (self.loose, ~self.loose))
         return misfit < np.maximum(good, MARGIN * step)
+
+
+def _clear_of_changed_vessels(fixed: Scan, moving: Scan, smooth: Deformation) -> np.ndarray:
+    """The fixed scan's structure points, without those whose patch holds the wall of a vessel of another width now."""
+    (centres, radii), points = fixed.centrelines, fixed.structure_points
+    gaps, later = moving.vessel_at(smooth.to_moving(centres))
+    ratios = np.where(gaps < POINT_CELL * fixed.step, np.log((later + 1e-9) / (radii + 1e-9)), 0)
+    nearest = KDTree(centres).query(centres, min(NEIGHBOURS // 2, len(centres)))[1].reshape(len(centres), -1)
+    changed = np.abs(np.median(ratios[nearest], axis=1)) > WIDTH_CHANGE
+    distances, which = KDTree(centres[changed]).query(points)
+    walls = np.append(np.maximum(radii, later)[changed], 0)[which]
+    reach = PROBE_PITCH * fixed.step * (SIDE[points.shape[1]] + 1) / 2 * np.sqrt(2)
+    return points[distances > walls + reach]
 
 
 def _has_other_contrast(misfit: Misfit, points: np.ndarray, match: np.ndarray, step: float) -> bool:
@@ -168,8 +186,8 @@ class LocalRefinement:
         return Deformation(nodes, np.moveaxis(shifts, 0, -1) @ grid.linear.T)
 
     def _fit(self, field: LocalField, fixed: Scan, moving: Scan, need: Need, pins: Tensor) -> None:
-        points = np.concatenate([fixed.vessel_points, fixed.structure_points])
-        radii = np.pad(fixed.centrelines[1], (0, len(fixed.structure_points)))
+        points = np.concatenate([fixed.vessel_points, need.structure])
+        radii = np.pad(fixed.centrelines[1], (0, len(need.structure)))
         on_vessels = np.arange(len(points)) < len(fixed.vessel_points)
         free = need.frees(points, fixed.step)
         used = free | on_vessels

@@ -17,7 +17,7 @@ from pareg.core.resample import resample_volume
 from pareg.core.sampling import to_tensor
 from pareg.core.vesselness import SIGMAS, VESSEL_LEVEL, frangi, modulate, polarity
 from pareg.pipelines.pairs.patches import Probes
-from pareg.pipelines.pairs.points import PATCH_PER_RADIUS, centred_on_vessels, rank_in_box, strongest_in_cells
+from pareg.pipelines.pairs.points import centred_on_vessels, rank_in_box, strongest_in_cells
 from pareg.pipelines.pairs.pose import PoseScorer, similarities
 from pareg.pipelines.pairs.view import continued, find_view
 
@@ -36,7 +36,8 @@ START_MARGIN = 0.08
 MOST_POINTS = 20_000
 EDGE_SHARE = 0.03
 """About this share of an image counts as edges: as much as vessels fill."""
-POLARITY_SIGMA = 1.5
+POLARITY_SIGMAS = (1.5, 4.0)
+"""The second is asked where the first is unsure, as it is of vessels so wide that it sees only their walls."""
 SURE_POLARITY = 0.15
 """Below this skew, the other scan has a say in which way round this one's vessels are."""
 MAX_ROTATION, MAX_SCALE = 36.0, {2: 1.2, 3: 1.0}
@@ -143,7 +144,9 @@ class Scan:
     @cached_property
     def polarity(self) -> float:
         """How clearly the vessels of `work` are bright, from -1 to 1."""
-        return polarity(self.work.values, POLARITY_SIGMA * self.step / self.work.grid.spacing)
+        fine, wide = (sigma * self.step / self.work.grid.spacing for sigma in POLARITY_SIGMAS)
+        skew = polarity(self.work.values, fine)
+        return skew if abs(skew) > 2 * SURE_POLARITY else (skew + polarity(self.work.values, wide)) / 2
 
     @cached_property
     def allowed(self) -> Tensor | None:
@@ -219,7 +222,7 @@ class Scan:
         points = coarse.grid.to_points(index[order])
         distances, radii = self.vessel_at(points)
         # A patch beside a vessel would hold one of its walls, and follow that.
-        return points[(distances > PATCH_PER_RADIUS * radii + CLEARANCE * self.step) & self.allows(points)]
+        return points[(distances > radii + CLEARANCE * self.step) & self.allows(points)]
 
     @property
     def vessel_points(self) -> np.ndarray:

@@ -97,7 +97,7 @@ def _add_marginals(
 
 def _spanning_tree(shape: Sequence[int], blank: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The nodes from the root outward, and each one's parent. Nodes that show something join each other first."""
-    numbers = np.arange(np.prod(shape)).reshape(shape)
+    numbers = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
     first, second = (
         np.concatenate([np.delete(numbers, end, axis).ravel() for axis in range(len(shape))]) for end in (-1, 0)
     )

@@ -67,7 +67,7 @@ def find_view(values: Tensor, grid: Grid) -> Volume | None:
     picks = [
         ((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(grid.shape, coarse.shape, strict=True)
     ]
-    survey = values[np.ix_(*picks)].double().cpu().numpy()  # type: ignore[index]
+    survey = values.cpu().numpy()[np.ix_(*picks)].astype(float)
     plain, level = _padding_like(survey)
     # Clipped noise has the same value here and there, but never throughout a box.
     solid = ndimage.maximum_filter(ndimage.minimum_filter(np.pad(plain, 2, "edge"), 3), 3)
