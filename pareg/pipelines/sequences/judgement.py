@@ -30,6 +30,8 @@ ROUGH = 0.3
 """The reference shows only noise where the power of its slopes across the lines is more than this share of its own."""
 TORN_ROWS, TORN_SHARE = 2, 0.55
 """A strip is torn if this many rows of tiles correlate less than this share of what the better rows do."""
+BRIGHT_LINES = 4.0
+"""Lines that are this many interquartile ranges brighter than usual run along a wide vessel, whose walls may move."""
 NOISE_SHARE, MOST_NOISE = 0.7, 1.5
 """On phantoms, the mean error is this share of the posterior's spread. Beyond so many grains that says nothing."""
 SATURATION = 1.5
@@ -98,8 +100,8 @@ def _shows_the_same_vessel(fit: ScanFit) -> bool:
     seen = fit.sums[..., COUNT] > 0
     if fit.frame.blank or seen.mean() < 0.5 or not _differs_at_walls(fit.sums):
         return False
-    pixels = _around(fit.sums[..., COUNT]).clip(1)
-    frame, reference = (np.sqrt(_around(fit.sums[..., k]).clip(0) / pixels)[seen] for k in (FF, RR))
+    pixels, *powers = (_around(_around(fit.sums[..., k])) for k in (COUNT, FF, RR))  # walls may move by over a tile
+    frame, reference = (np.sqrt(power.clip(0) / pixels.clip(1))[seen] for power in powers)
     return bool(frame.std() * reference.std() > 0 and np.corrcoef(frame, reference)[0, 1] > SAME_PLACES)
 
 
@@ -155,7 +157,10 @@ def _is_torn(fit: ScanFit, rows: slice) -> bool:
     """Whether these rows of tiles show other tissue, and not only the walls or the speckle of a vessel along them."""
     lines = fit.model.scales[0].tile[0]
     shown = structure(fit.frame.levels[0][rows.start * lines : rows.stop * lines])[0]
-    return shown > fit.frame.structure / 2 and not _differs_at_walls(fit.sums[rows])
+    low, usual, high = np.nanpercentile(fit.frame.brightness, [25, 50, 75])
+    beside = fit.frame.brightness[max(rows.start - 1, 0) * lines : (rows.stop + 1) * lines]
+    along_vessel = np.count_nonzero(beside > usual + BRIGHT_LINES * (high - low)) > 2
+    return shown > fit.frame.structure / 2 and not along_vessel and not _differs_at_walls(fit.sums[rows])
 
 
 def _dark_lines(fit: ScanFit, suspect: np.ndarray, gain: float, noise: float) -> np.ndarray:

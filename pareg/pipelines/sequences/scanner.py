@@ -28,6 +28,8 @@ SURE = 8.0
 """Evidence, in standard errors, after which no further frame is looked at."""
 ALIKE, DECISIVE = 6.0, 1.6
 """Two images are alike if their best shift has this evidence; a reversal must multiply it by the second number."""
+LEAST_COMPARED = 4000
+"""Fewer pixels of features cannot give that evidence."""
 WIDE = 2.0
 """Without other evidence, lines are rows, except in frames that are this many times as wide as high."""
 
@@ -99,12 +101,21 @@ def likeness(first: np.ndarray, second: np.ndarray) -> float:
     return float(scores.max()) / chance
 
 
+def _telling(frame: Features) -> np.ndarray:
+    """Coarse features with their spectrum evened out: a few straight vessels would match under any flip and shift."""
+    level = next((level for level in frame.levels[::-1] if level.size >= LEAST_COMPARED), frame.levels[0])
+    spectrum = np.fft.rfft2(np.nan_to_num(level))
+    sizes = np.abs(spectrum)
+    limit = np.percentile(sizes, 90) or 1
+    return np.fft.irfft2(spectrum * (limit / np.maximum(sizes, limit)), level.shape).astype(np.float32)
+
+
 def backward_flips(axis: int, pairs: Sequence[tuple[Features, Features]], known: bool) -> Flips:
     """The flips that make the second frames of these pairs like the first. If not `known`, there may be none."""
 
     def evidence(flips: Flips) -> float:
         axes = tuple(np.flatnonzero(flips[:: 1 if axis else -1]))
-        return float(np.median([likeness(a.levels[-1], np.flip(b.levels[-1], axes)) for a, b in pairs])) if pairs else 0
+        return float(np.median([likeness(_telling(a), np.flip(_telling(b), axes)) for a, b in pairs])) if pairs else 0
 
     across = (axis == 1, axis == 0)
     plain = 0.0 if known else evidence(FORWARD)
