@@ -23,6 +23,8 @@ ALONG = {2: 2.0, 3: 1.2}
 """The whole error over that across a vessel, which is all that a probe sees: one component of two, or two of three."""
 BENDING_REACH, BENDING_SHARE = 8.0, 0.25
 """A field's bend over twice a probe's reach, in working voxels, and the share of it that falls within a probe."""
+DOUBTED_BENDING = 0.6
+"""The share that is feared when regions are named: between vessels, so sharp a bend may be missed altogether."""
 DRIFT = 0.05
 """The error that accrues for each unit of distance from the nearest probe: the strain of ordinary repositioning."""
 TOLERANCE = {2: 4.0, 3: 2.0}
@@ -42,13 +44,15 @@ class ErrorMap:
         self.misfit, self.step, self.points = misfit, misfit.step, misfit.points
         self.cells = grid.coarsened(CELL * self.step)
         errors, self.weights = misfit.errors
-        self.seen = errors * self.step
-        """At each probe, what it shows itself."""
         around = self.points[:, None] + BENDING_REACH * self.step * np.r_[np.eye(grid.ndim), -np.eye(grid.ndim)]
         ends = deformation.to_moving(around).reshape(-1, 2, grid.ndim, grid.ndim).mean(1)
         bending = np.linalg.norm(ends - deformation.to_moving(self.points)[:, None], axis=(1, 2))
-        self.errors = np.hypot(self.seen * np.where(misfit.matched, ALONG[grid.ndim], 1), BENDING_SHARE * bending)
-        """The same, with what it cannot show."""
+        self.seen = np.maximum(errors * self.step, DOUBTED_BENDING * bending)
+        """At each probe, what it shows itself, or what the field's bend there may hide."""
+        self.errors = np.hypot(
+            errors * self.step * np.where(misfit.matched, ALONG[grid.ndim], 1), BENDING_SHARE * bending
+        )
+        """At each probe, the expected error."""
         side = grid.extent.max() / self.step
         self.tolerance = TOLERANCE[grid.ndim] * self.step * (max(side / PICTURE_SIDE, 1) if grid.ndim == 2 else 1)
         # With few vessels matched, those few may be chance, and the truth may lie anywhere.

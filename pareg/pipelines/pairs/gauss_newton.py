@@ -32,6 +32,8 @@ NEAR_FOLDING = 0.3
 """Tissue is not squeezed to less than this share of its volume, so a smaller determinant is on its way to a fold."""
 BRACE = 0.01
 """The extra weight of the strain at such a point. It grows with the square of the times that the point was caught."""
+WIDTH_STIFFNESS = 0.5
+"""Of a strain times a radius: about what a patch on one wall would gain by following that wall."""
 AFFINE_STIFFNESS = 0.1
 """Of the constant and linear terms: just enough to hold them where the patches say nothing."""
 FIXED_INSIDE, MOVING_INSIDE = 0.8, 0.9
@@ -68,6 +70,7 @@ class GaussNewton:
         self.output, self.count = fit.network.output.weight, 0
         self.centres = fit.centres[: level.patches]
         self.offsets = fit.lattice(level.side)
+        self.level_penalty = level.penalty * self.stiffness.diag() + self._across_changed_vessels(fit, fit.network)
         self.sizes = fit.enlargements(level.patches)
         self.basis, self.basis_slopes = fit.network.basis_and_slopes(self.centres)
         wide, self.fixed_share = fit.look(0, self.centres, self.sizes * fit.lattice(level.side + 2))
@@ -86,13 +89,22 @@ class GaussNewton:
         self.stiffness *= self.stiffness[1 + fit.ndim :].reciprocal().sum()
         self.stiffness[: 1 + fit.ndim] = AFFINE_STIFFNESS
 
+    @staticmethod
+    def _across_changed_vessels(fit: PatchFit, network: Siren) -> Tensor:
+        """The energy of the sines' strain in vessels that have changed their width, which other walls nearby would undo."""
+        points, radii = fit.changed_vessels()
+        stride = len(points) // WATCHED_POINTS * 4 + 1
+        slopes = network.basis_and_slopes(points[::stride])[1].mul_(radii[::stride, None, None]).flatten(0, 1)
+        slopes[:, : 1 + fit.ndim] = 0
+        return slopes.T @ slopes * (WIDTH_STIFFNESS * stride / max(len(fit.fixed.vessel_points), 1))
+
     def _penalty(self, weight: float) -> Tensor:
         """P. Wherever the field has come close to folding, its strain now costs extra."""
         strain = self.gradients @ self.output.T
         self.braces += torch.linalg.det(strain + torch.eye(len(self.output), device=strain.device)) < NEAR_FOLDING
         braced = self.braces.nonzero()[:, 0]
         gradients = (self.gradients[braced] * self.braces[braced, None, None]).flatten(0, 1)
-        return (weight * torch.addmm(self.stiffness.diag(), gradients.T, gradients, alpha=BRACE)).double()
+        return torch.addmm(self.level_penalty, gradients.T, gradients, alpha=weight * BRACE).double()
 
     def _factorise(self, curvature: Tensor) -> Tensor:
         """The Cholesky factor of the normal matrix, from each patch's (d, d) w J^-T S S' J^-1."""

@@ -26,9 +26,9 @@ SUSPECT, LOST_TRACK = 0.4, 0.75
 """If both scans leave these shares of a neighbourhood unmatched, it begins to be, and surely is, misplaced."""
 GROSS = 8.0
 """The error in working voxels that is assumed there: just beyond what the fit could have captured."""
-PIECE, LEAST_PIECE, PIECE_REACH = 24, 12, 24.0
+PIECE, LEAST_PIECE, PIECE_REACH = 28, 19, 28.0
 """So many unmatched probes within this many working voxels have a shape that chance does not repeat."""
-STRAY_REACH, STRAY_TOLERANCE, STRAY_SUPPORT = 40.0, 2.2, 0.65
+STRAY_REACH, STRAY_TOLERANCE, STRAY_SUPPORT = 40.0, 2.2, 0.7
 """A piece is sought this far away. It is found where this share of it lands so near to unmatched probes."""
 CLEAR = 0.4
 """The weight from which a probe takes part in that search. Skin and speckle have less."""

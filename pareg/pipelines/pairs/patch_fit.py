@@ -14,12 +14,14 @@ from pareg.core.grid import homogeneous, transform_points
 from pareg.core.image import Volume
 from pareg.core.runtime import progress
 from pareg.core.sampling import identity_index, inside, sample, to_tensor
-from pareg.pipelines.pairs.points import enlargements
+from pareg.pipelines.pairs.points import THIN, enlargements
 from pareg.pipelines.pairs.scan import Scan
 
 DIFFERENCE = 2e-3
 """The step of the finite differences that give any network's Jacobian, in normalised coordinates."""
 
+CHANGED = 0.15
+"""The logarithm of a ratio of radii that is surely a change in width."""
 SPARSE = 4
 """So few of a patch's samples tell how much of it lies inside a scan. It shares no factor with a patch's side."""
 
@@ -117,6 +119,15 @@ class PatchFit:
             self.level.pitch * self.pitch_unit * (self.level.side - 1) / 2 * np.linalg.norm(self.to_physical[:-1, 0])
         )
         return self._tensor(enlargements(self.fixed.vessel_at(points)[1], half_side))[:, None, None]
+
+    def changed_vessels(self) -> tuple[Tensor, Tensor]:
+        """The normalised points of the vessels that have another width in the moving scan, and their radii in voxels."""
+        points, radii = self.fixed.centrelines
+        wide = radii > THIN * self.fixed.step
+        if wide.any():
+            wide &= np.abs(self.fixed.widenings(self.moving, self.to_moving(points))) > CHANGED
+        normalised = transform_points(np.linalg.inv(self.to_physical), points[wide])
+        return self._tensor(normalised), self._tensor(radii[wide] / self.fixed.step)
 
     def moving_allows(self, centres: Tensor) -> Tensor:
         """Which (n, d) normalised points, already displaced, lie in the moving scan's field of view and mask."""

@@ -12,7 +12,7 @@ RAY = np.array([0, 0.75, 1.5, 2.25, 3, 4, 5, 6.5, 8, 10, 12.5, 15])
 """Where a ray from a point is sampled, in working voxels. It crosses a vessel of radius 7 from wall to wall."""
 WALL = 0.6
 """The share of a point's height above its surroundings at which a ray has reached the wall."""
-PATCH_PER_RADIUS = 1.8
+PATCH_PER_RADIUS = 1.5
 """A patch reaches this far beyond its vessel's middle, so that it holds the walls even if they move apart."""
 THIN = 1.3
 """Up to this radius in working voxels, the most vessel-like voxel is the middle already."""

@@ -16,7 +16,7 @@ from pareg.core.sampling import to_tensor
 from pareg.pipelines.pairs.local_field import LocalField
 from pareg.pipelines.pairs.misfit import MATCH, Misfit, misfit_of
 from pareg.pipelines.pairs.patches import SIDE, Probes
-from pareg.pipelines.pairs.scan import POINT_CELL, PROBE_PITCH, Scan
+from pareg.pipelines.pairs.scan import PROBE_PITCH, Scan
 from pareg.pipelines.pairs.schedule import finest_intensity, smooth_intensity
 
 HOPELESS = 0.35
@@ -25,6 +25,8 @@ NEIGHBOURS, SLACK = 16, 0.35
 """A place has a misfit if so many probes around it are this many working voxels off: twice what noise does."""
 LEAST_MISPLACED, LEAST_ASTRAY = 10, 0.04
 """The search runs for so many probes on misplaced vessels, or for this share of all probes on unmatched tissue."""
+SPECKLE = 0.3
+"""Up to this share of the tissue's probes fail on skin that is in place, since its speckle is new in every scan."""
 WIDESPREAD = 0.2
 """From this share of loose probes on, the whole field is free. Fewer that are only a little off are noise or skin."""
 STRONG, SURVEYED = 1.0, 1500
@@ -86,14 +88,18 @@ class Need:
         nearest = KDTree(everywhere).query(everywhere, min(NEIGHBOURS, len(everywhere)))[1].reshape(len(offs), -1)
         loose = (weights * offs)[nearest].sum(1) > SLACK * weights[nearest].sum(1).clip(NEIGHBOURS / 2)
         loose[: len(misplaced)] |= misplaced > 0.5
-        lost = misplaced.sum() >= LEAST_MISPLACED or (astray & loose[len(misplaced) :]).sum() >= LEAST_ASTRAY * len(
-            loose
-        )
+        strayed = (astray & loose[len(misplaced) :]).sum()
+        lost = misplaced.sum() >= LEAST_MISPLACED or strayed > max(LEAST_ASTRAY * len(loose), SPECKLE * len(astray))
         if not lost and weights @ loose < WIDESPREAD * weights.sum():
             return None
         told = (weights > 0.3) | loose
         return cls(
-            everywhere[told], loose[told], structure, bool(lost), signless, 1 - float(np.median(misfit.match[misfit.matched]))
+            everywhere[told],
+            loose[told],
+            structure,
+            bool(lost),
+            signless,
+            1 - float(np.median(misfit.match[misfit.matched])),
         )
 
     def frees(self, points: np.ndarray, step: float) -> np.ndarray:
@@ -107,12 +113,10 @@ class Need:
 def _clear_of_changed_vessels(fixed: Scan, moving: Scan, smooth: Deformation) -> np.ndarray:
     """The fixed scan's structure points, without those whose patch holds the wall of a vessel of another width now."""
     (centres, radii), points = fixed.centrelines, fixed.structure_points
-    gaps, later = moving.vessel_at(smooth.to_moving(centres))
-    ratios = np.where(gaps < POINT_CELL * fixed.step, np.log((later + 1e-9) / (radii + 1e-9)), 0)
-    nearest = KDTree(centres).query(centres, min(NEIGHBOURS // 2, len(centres)))[1].reshape(len(centres), -1)
-    changed = np.abs(np.median(ratios[nearest], axis=1)) > WIDTH_CHANGE
+    widenings = fixed.widenings(moving, smooth.to_moving(centres))
+    changed = np.abs(widenings) > WIDTH_CHANGE
     distances, which = KDTree(centres[changed]).query(points)
-    walls = np.append(np.maximum(radii, later)[changed], 0)[which]
+    walls = np.append((radii * np.exp(widenings.clip(0, 1)))[changed], 0)[which]
     reach = PROBE_PITCH * fixed.step * (SIDE[points.shape[1]] + 1) / 2 * np.sqrt(2)
     return points[distances > walls + reach]
 

@@ -27,6 +27,8 @@ POINT_CELL, FEW_POINTS = 3, 3000
 STRUCTURE_CELL, MOST_STRUCTURE = 4, 24_000
 CLEARANCE = 1.5
 """In working voxels: a patch this far from a wall has it on its outermost samples only."""
+STRETCH = 8
+"""So many neighbouring points even out the noise of a radius."""
 MOST_PROBES, PROBE_PITCH = 8000, 1.5
 SMOOTHING = 0.7
 """The sigma, in working voxels, that best shows the thinnest vessels against white noise."""
@@ -236,6 +238,19 @@ class Scan:
         """For (n, d) points: the distance to the nearest centreline point, and the vessel's radius there."""
         distances, nearest = self._nearest_vessel.query(points)
         return distances, np.append(self.centrelines[1], 0.0)[nearest]
+
+    def widenings(self, other: "Scan", places: np.ndarray) -> np.ndarray:
+        """For the first vessel points, which lie at these `places` in the other scan: the log of the radii's ratio.
+
+        It is the median over a stretch of vessel, and 0 where the other scan has none.
+        """
+        centres, radii = (part[: len(places)] for part in self.centrelines)
+        gaps, later = other.vessel_at(places)
+        ratios = np.where(
+            gaps < POINT_CELL * self.step, np.log((later / self.step + 1e-3) / (radii / self.step + 1e-3)), 0
+        )
+        nearest = KDTree(centres).query(centres, min(STRETCH, len(centres)))[1].reshape(len(centres), -1)
+        return np.median(ratios[nearest], axis=1)
 
     @cached_property
     def probes(self) -> Probes:
