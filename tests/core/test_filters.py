@@ -69,3 +69,14 @@ def test_the_mask_threshold_falls_with_depth():
     values[:, 10], values[:, 40:] = 1, 0.025
     assert not depth_adaptive_mask(values, torch.zeros(30, 60))[15, 57]
     assert depth_adaptive_mask(values, torch.full((30, 60), 40.0))[15, 57]
+
+
+def test_a_fork_is_a_vessel_and_speckled_skin_is_not():
+    rng, (z, y, x) = np.random.default_rng(0), np.indices((40, 56, 56))
+    arms = np.minimum(np.hypot(z - 26, y - 28), np.hypot(z - 26, x - 28))
+    skin = 0.3 * np.exp(-((z - 8) ** 2) / 2) * np.exp(0.3 * rng.normal(size=z.shape[1:]))
+    values = np.exp(-(arms**2) / 4.5) + skin + rng.normal(0, 0.01, z.shape)
+    vessels = frangi(torch.from_numpy(values).float(), [1, 1, 1], [1, 2]).numpy() > 0.4
+    assert vessels[26, 28, 4:-4].all()
+    assert vessels[26, 4:-4, 28].all()
+    assert vessels[:14].mean() < 0.001

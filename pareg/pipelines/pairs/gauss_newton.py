@@ -91,7 +91,7 @@ class GaussNewton:
 
     @staticmethod
     def _across_changed_vessels(fit: PatchFit, network: Siren) -> Tensor:
-        """The energy of the sines' strain in vessels that have changed their width, which other walls nearby would undo."""
+        """The energy of the sines' strain in vessels of another width now, which patches nearby would squeeze."""
         points, radii = fit.changed_vessels()
         stride = len(points) // WATCHED_POINTS * 4 + 1
         slopes = network.basis_and_slopes(points[::stride])[1].mul_(radii[::stride, None, None]).flatten(0, 1)

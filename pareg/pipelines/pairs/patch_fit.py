@@ -121,7 +121,7 @@ class PatchFit:
         return self._tensor(enlargements(self.fixed.vessel_at(points)[1], half_side))[:, None, None]
 
     def changed_vessels(self) -> tuple[Tensor, Tensor]:
-        """The normalised points of the vessels that have another width in the moving scan, and their radii in voxels."""
+        """The normalised points of vessels that have another width in the moving scan, and their radii in voxels."""
         points, radii = self.fixed.centrelines
         wide = radii > THIN * self.fixed.step
         if wide.any():
