@@ -102,7 +102,7 @@ def others(folder: Path) -> Iterator[list]:
     """On 40 frames of 320 x 1024 and a pair of 5M voxels."""
     movie, still, pair, cases = (folder / name for name in ("movie.tif", "still", "pair", "cases.csv"))
     tifffile.imwrite(movie, Ear(720).movie(40).frames)
-    scans = write_pair(folder, Breast(721, 0.8), Visit.repositioned(1))[:2]
+    *scans, landmarks = write_pair(folder, Breast(721, 0.8), Visit.repositioned(1))
     pareg.register(*scans, pair, report=False)
     pareg.stabilize(movie, still, report=False)
     cases.write_text("id,stack\n" + "".join(f"{n},movie.tif\n" for n in range(4)), "utf-8")
@@ -123,6 +123,12 @@ def others(folder: Path) -> Iterator[list]:
         bundled("inference", stack=movie, track=False, **unet),
     ]
     yield ["`stabilize --track`", *both("stabilize", movie, **tracked), bundled("inference", stack=movie, **tracked)]
+    yield ["`stabilize --canvas union`", *both("stabilize", movie, canvas="union", report=False), None]
+    yield ["`register --initial`", *both("register", *scans, initial=landmarks, report=False), None]
+    yield ["`register --transform rigid`", *both("register", *scans, transform="rigid", report=False), None]
+    yield ["`register --also`", *both("register", *scans, also=scans[1], report=False), None]
+    composed = seconds(lambda: pareg.load(pair).inverse().then(pareg.load(pair)).registered)
+    yield ["`load`, compose and resample", composed, None, None]
     yield ["`apply`, movie", *both("apply", still, movie, suffix=".tif"), None]
     yield ["`apply`, volume", *both("apply", pair, scans[1], suffix=".nii"), None]
     yield ["`export` as .nii.gz", *both("export", pair, suffix=".nii.gz"), None]
@@ -130,6 +136,8 @@ def others(folder: Path) -> Iterator[list]:
     listed = bundled("compare", stack=movie, methods=["spline", "dis"], options={"report": False})
     yield ["`compare`, two methods", *both("compare", movie, **compared), listed]
     yield ["`batch`, four movies", *both("batch", cases, report=False), None]
+    pareg.batch(cases, cohort := next(outputs), report=False)
+    yield ["`measure`, that cohort", *both("measure", cohort), None]
     yield ["`train`, 40 steps", *both("train", movie, **steps), bundled("train", stacks=movie, track=False, **steps)]
     yield ["`--help`", None, module("pareg", "--help"), module("monai.bundle", "--help")]
 
