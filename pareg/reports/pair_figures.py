@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pareg.evaluation.pair_review import PairReview
 
 STAGES = ("before", "after")
+LEAST_SIGNAL = 0.1
+"""Of a scan's peak. Fainter vessels are drawn as bright as this, also those in tissue that is darker than the rest."""
 
 
 def directions(grid: Grid) -> list[int]:
@@ -52,7 +54,7 @@ def vessel_pictures(review: "PairReview") -> dict[str, Tensor]:
         return {name: volume.values for name, volume in vessels.items()}
     weighted = (*review.before.vessel_images, review.after.vessel_images[1])
     return {
-        name: torch.from_numpy(np.sqrt((signal * volume.values).clamp_min_(0).cpu().numpy()))
+        name: torch.from_numpy(np.sqrt((signal.maximum(LEAST_SIGNAL * volume.values) * volume.values).cpu().numpy()))
         for (name, volume), signal in zip(vessels.items(), weighted, strict=True)
     }
 

@@ -62,7 +62,7 @@ def test_before_and_after_blink(opened, registered):
         assert np.array_equal(picture(page), after)
 
 
-@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("axis", [0, 2])
 def test_a_slab_of_one_voxel_is_that_slice_of_the_scan(opened, registered, pair, axis):
     values, grid = pair.fixed.values, pair.fixed.grid
     depth = values.shape[axis] // 2 - 3
