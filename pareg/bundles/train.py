@@ -96,7 +96,7 @@ def train(
     # A user's own files may lie in a folder of that name too, so only these subfolders are touched.
     folders = {role: work / f"pareg-{role}" for role in RECIPES[method] if role != "lines" or lines != "none"}
     is_ours = not work.exists() or any(folder.exists() for folder in folders.values())
-    record: dict[str, Any] = {"method": method, "losses": {}, "versions": versions()}
+    record: dict[str, Any] = {"method": method, "losses": {}, "test_losses": {}, "improved": {}, "versions": versions()}
 
     with library_call(threads), staged_file(Path(out), [*map(path_of, files), path_of(model)], overwrite) as target:
         networks: dict[str, Any] = {}
@@ -110,6 +110,8 @@ def train(
             trainer = run_training(RECIPES[method][role], **shared, **staging)
             losses, networks[role] = trainer.checkpoints.losses, trainer.checkpoints.best
             record["losses"][role] = [losses[0], float(np.nanmin(losses))]
+            record["test_losses"][role] = tested = trainer.test_losses()
+            record["improved"][role] = tested[1] < tested[0] if tested else None
             record |= {"validation_frames": trainer.frames("validation"), "test_frames": trainer.frames("test")}
         write_model(target, networks, record)
     for folder in folders.values():

@@ -70,6 +70,12 @@ def train(result: Any, options: dict[str, Any]) -> bool:
     table(
         [["network", "validation loss at first", "at best"], *([name, *own] for name, own in result["losses"].items())]
     )
+    for name, losses in result["test_losses"].items():
+        if losses:
+            outcome = "beat" if result["improved"][name] else "do NOT beat"
+            print(f"The new weights for {name} {outcome} the old on held-out frames: {losses[1]:.4g} against {losses[0]:.4g}.")
+        else:
+            print(f"Too few frames to hold any out: nothing says whether the new weights for {name} are better.")
     return apply(result, options)
 
 

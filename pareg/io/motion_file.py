@@ -1,4 +1,4 @@
-"""motion.h5: each frame's line offsets, motion and quality. docs/movie-results.md describes the layout."""
+"""motion.h5: each frame's line offsets, motion and quality. docs/movie-methods.md describes the layout."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

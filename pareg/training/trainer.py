@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,7 @@ class RegistrationTrainer(SupervisedTrainer):
         state = {"optimizer": self.optimizer, "scheduler": scheduler}
         # Without the adapter, so that the weights load into the network as its own library makes it.
         bare = network.network if isinstance(network, AnySize) else network
+        self._bare, self._first_weights = bare, deepcopy(bare.state_dict())
         self.checkpoints = Checkpoints(
             Path(str(folder)), bare, state, validator, self.parameters, overwrite, keep_checkpoint
         )
@@ -92,6 +94,17 @@ class RegistrationTrainer(SupervisedTrainer):
 
     def frames(self, split: Split) -> list[list[int]]:
         return self.dataset.movies.frames(split)
+
+    @torch.no_grad()
+    def test_losses(self) -> list[float]:
+        """Of the weights that it began with and of those that were picked, on frames that had no part in either."""
+        pairs, losses = FramePairs(self.dataset.movies, "test"), []
+        for weights in (self._first_weights, self.checkpoints.best) if len(pairs) else ():
+            self._bare.load_state_dict(weights)
+            images = (batch["image"].to(self.state.device) for batch in _loader(pairs))
+            found = [self.loss_function(self.inferer(pair, self.network.eval()), pair[:, :1]) for pair in images]
+            losses.append(float(torch.stack(found).mean()))
+        return losses
 
     def run(self) -> None:  # type: ignore[override]
         for name in ("epochs", "steps", "learning_rate"):

@@ -87,7 +87,7 @@ class CorrectLines(Undoable):
 
 
 class CleanFrame(Undoable):
-    """What `unet` sees of a frame: half the size, logarithmic, high-passed, with unit spread.
+    """What `unet` sees of a frame: half the size, logarithmic, band-passed along the first axis, with unit spread.
 
     The inverse restores the frame's pixels, not its intensities.
     """

@@ -27,7 +27,7 @@ RESOLUTION = 1024
 """Fields are kept in steps of one over this many pixels, so that no motion is exactly none."""
 NO_MOTION = 0.03
 """In grains. A frame that moves less everywhere is left as it is: resampling would cost more than it gains."""
-SMOOTH = 16
+SMOOTH = 8
 """The sigma, in grains, of the finest motion that tissue is taken to have."""
 AVERAGED = 6
 """A fixed reference is the mean of this many first frames, unless the user chose them."""
