@@ -73,7 +73,9 @@ def train(result: Any, options: dict[str, Any]) -> bool:
     for name, losses in result["test_losses"].items():
         if losses:
             outcome = "beat" if result["improved"][name] else "do NOT beat"
-            print(f"The new weights for {name} {outcome} the old on held-out frames: {losses[1]:.4g} against {losses[0]:.4g}.")
+            print(
+                f"New weights for {name} {outcome} the old on held-out frames: {losses[1]:.4g} against {losses[0]:.4g}."
+            )
         else:
             print(f"Too few frames to hold any out: nothing says whether the new weights for {name} are better.")
     return apply(result, options)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,7 +51,7 @@ class PerFrame:
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """Consecutive runs of frames as one."""
-        return combined(lambda *values: torch.cat(values), *parts)
+        return parts[0] if len(parts) == 1 else combined(lambda *values: torch.cat(values), *parts)
 
     def tensors(self) -> list[Tensor]:
         found = [getattr(self, part.name) for part in fields(self)]
@@ -66,7 +67,8 @@ class PerFrame:
 
     def is_zero(self) -> Tensor:
         """For each frame, whether all of its values are."""
-        return ~torch.stack([values.flatten(1).any(1) for values in self.tensors()]).any(0)
+        found = [values.detach().cpu().numpy().reshape(len(values), -1).any(1) for values in self.tensors()]
+        return torch.from_numpy(~np.any(found, 0))
 
 
 class Field(PerFrame):

@@ -17,6 +17,8 @@ from pareg.core.sampling import Interpolation, Resampler, inside, sample, to_arr
 from pareg.core.scan_field import ScanField
 
 BATCH_VALUES = {"cpu": 2_000_000, "cuda": 5_000_000}
+_OPENCV_DEPTHS = {"uint8": cv2.CV_8U, "uint16": cv2.CV_16U, "int16": cv2.CV_16S}
+"""OpenCV rounds to these types several times sooner than torch."""
 UNSEEN, DAMAGED, SOUND = range(3)
 
 
@@ -90,7 +92,8 @@ class Motion(PerFrame):
         from pareg.core.spline_warp import as_rows, warp_image  # numba takes a fifth of a second to import
 
         planes, shape = frames.numpy(), self.frames.shape
-        found = np.empty((*planes.shape[:2], *shape), np.float32)
+        depth = _OPENCV_DEPTHS.get(planes.dtype.name)
+        found = np.empty((*planes.shape[:2], *shape), np.float32 if depth is None else planes.dtype)
         for frame, plane in np.ndindex(planes.shape[:2]):
             rows = self.lines.corrected_rows(planes[frame, plane], frame)
             bounds = rows.min(), rows.max()
@@ -100,7 +103,8 @@ class Motion(PerFrame):
             moved = warp_image(
                 rows, splines[frame], shape[:: -1 if axis == 0 else 1], bounds, 0.0 if fill is None else float(fill)
             )
-            found[frame, plane] = as_rows(moved, 0) if axis == 0 else moved
+            moved = moved if depth is None else cv2.add(moved, 0.0, dtype=depth)
+            found[frame, plane] = cv2.transpose(moved) if axis == 0 else moved
         return torch.from_numpy(found)
 
     def _is_axial(self, frames: Tensor) -> bool:

@@ -10,7 +10,7 @@ from pareg.pipelines.sequences import scan_step
 from pareg.pipelines.sequences.atlas import View
 from pareg.pipelines.sequences.features import Features
 from pareg.pipelines.sequences.scan_model import BEND, GROUPS, SCAN_ACROSS, SCAN_ALONG, TURN, ZOOM, ScanModel
-from pareg.pipelines.sequences.scan_step import FX, FY, HXX, HYX, HYY
+from pareg.pipelines.sequences.scan_step import FX, FY, HXX, HYX, HYY, TRUST
 from pareg.pipelines.sequences.strips import flattened, strip_shifts
 
 STEPS = ((1, 4), (1, 4), (2, 8))
@@ -21,6 +21,8 @@ SLACK, OUTLIER = 0.1, 6.0
 """See `tile_terms`; the slack is in each level's pixels."""
 WALL_REACH, WALL_WEIGHT, WALL_BEND, WALL_NOISE, WALL_TRUST = 64, 300.0, 0.015, 0.08, 1e-5
 """See `distrust_walls`; lengths are in grains. With the trust that is left, walls alone can only shift a frame."""
+MOST_STRAIN, ONE_WAY, STRICT_WALL_WEIGHT = 0.04, 0.5, 3.0
+"""A fit that strains the tissue more, on evidence that points this much one way, is made again with this weight."""
 FAINT = 0.3
 """With less structure, the direction of a frame's noise would pass for a wall's, and walls are too weak to harm."""
 FIRST_VARIANCES = {SCAN_ACROSS: 0.05, SCAN_ALONG: 0.05, TURN: 0.05, ZOOM: 0.05, BEND: 1.0}
@@ -29,7 +31,7 @@ LEARNING_STEPS, LEARNED = 3, 3.0
 """A step at the finest level is solved up to this often, until no variance changes by the second factor."""
 LOOSENING = 4.0
 """A frame starts with the movie's variances times this."""
-TESTED_LINES, TESTED_RUN = 256, 16
+TESTED_LINES, TESTED_RUN = 192, 16
 """Jitter is sought on about this many lines, in runs of the second number."""
 JITTER_EVIDENCE, LEAST_JITTER, JITTER_STEPS = 5.0, 0.06, 4
 """Lines jitter if their two halves agree on it by this many errors, and on more than this many pixels."""
@@ -50,6 +52,7 @@ class ScanFit:
     view: View
     variances: np.ndarray
     stiffness: float = 1.0
+    wall_weight: float = WALL_WEIGHT
     jitter: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """How much further along itself each line of the finest level looks, in pixels; empty if none does."""
 
@@ -66,8 +69,7 @@ class ScanFit:
         self.freedom = 2.0
 
     def _places(self, level: int, jitter: np.ndarray) -> np.ndarray:
-        corner = np.full(2, float(self.view.margin))
-        return scan_step.places(self.x, self.model.unknowns, self.model.scales[level], corner, jitter)
+        return scan_step.places(self.x, self.model.unknowns, self.model.scales[level], self.view.margin, jitter)
 
     def compare(self, level: int) -> None:
         """Set the tiles' `sums` and `terms` for the present unknowns."""
@@ -79,7 +81,7 @@ class ScanFit:
             self.terms,
             reach,
             (
-                WALL_WEIGHT,
+                self.wall_weight,
                 WALL_BEND,
                 WALL_NOISE / self.model.grain**2,
                 WALL_TRUST if self.frame.structure > FAINT else 1.0,
@@ -102,7 +104,13 @@ class ScanFit:
         for _ in range(1 if level else LEARNING_STEPS):
             self.x, before = start.copy(), self.variances.copy()
             self.freedom, change = scan_step.step(
-                self.x, band.copy(), force.copy(), model.unknowns, model.prior, self.variances, self.stiffness
+                self.x,
+                band if level else band.copy(),
+                force.copy(),
+                model.unknowns,
+                model.prior,
+                self.variances,
+                self.stiffness,
             )
             if np.abs(np.log(self.variances / before)).max() < np.log(LEARNED):
                 break
@@ -172,7 +180,21 @@ class ScanFit:
                 self._follow_jitter(variance)
 
 
+def _may_have_followed_walls(fit: ScanFit) -> bool:
+    tissue, shape = fit.model.scan_map(fit.x, np.eye(2, 3)).tissue, fit.model.shape
+    strains = [np.diff(tissue[axis], axis=axis) * (tissue.shape[1 + axis] - 3) / shape[axis] for axis in (0, 1)]
+    if max(np.vdot(strain, strain) / strain.size for strain in strains) < MOST_STRAIN**2:
+        return False
+    yy, yx, xx = ((fit.terms[..., k] * fit.terms[..., TRUST]).sum() for k in (HYY, HYX, HXX))
+    return bool(np.hypot(yy - xx, 2 * yx) > ONE_WAY * (yy + xx))
+
+
 def fit_fully(fit: ScanFit) -> None:
     """Gauss-Newton from the coarsest level to the finest."""
-    for level in range(len(fit.model.scales) - 1, -1, -1):
-        fit.settle(level)
+    start, variances = fit.x.copy(), fit.variances.copy()
+    for fit.wall_weight in (WALL_WEIGHT, STRICT_WALL_WEIGHT):
+        fit.x, fit.variances = start.copy(), variances.copy()
+        for level in range(len(fit.model.scales) - 1, -1, -1):
+            fit.settle(level)
+        if not _may_have_followed_walls(fit):
+            break

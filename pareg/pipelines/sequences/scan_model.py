@@ -176,11 +176,9 @@ class ScanModel:
     def shifted(self, lines: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """The unknowns of about these (n, 2) shifts at these lines."""
         unknowns = np.zeros(self.size)
-        for index, values in zip(self.unknowns.scanner, shifts.T, strict=True):
-            # Shifts come in whole pixels, whose steps are no motion.
-            unknowns[index] = np.convolve(
-                np.pad(np.interp(self.scanner_lines, lines, values), 1, "edge"), [0.25, 0.5, 0.25], "valid"
-            )
+        # Shifts come in whole pixels, whose steps are no motion.
+        around = self.scanner_lines + (self.scanner_lines[1] - self.scanner_lines[0]) * np.array([[-1], [0], [1]])
+        unknowns[self.unknowns.scanner] = [[0.25, 0.5, 0.25] @ np.interp(around, lines, values) for values in shifts.T]
         return unknowns
 
     def scan_map(self, unknowns: np.ndarray, pose: np.ndarray) -> ScanMap:

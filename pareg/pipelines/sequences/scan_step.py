@@ -31,10 +31,10 @@ LEAST_VARIANCE = 2e-5
 
 
 @compiled
-def places(x: np.ndarray, unknowns: Unknowns, scale: Scale, corner: np.ndarray, jitter: np.ndarray) -> np.ndarray:
+def places(x: np.ndarray, unknowns: Unknowns, scale: Scale, margin: int, jitter: np.ndarray) -> np.ndarray:
     """(2, lines, chunks): where in the view each run of `LANES` features begins, in the level's pixels.
 
-    The frame lies unmoved at `corner` of the view. `jitter` moves each line along itself; it may be empty.
+    The frame lies unmoved at the view's `margin`. `jitter` moves each line along itself; it may be empty.
     """
     scanner, tissue, modes = scale.at_chunks
     chunks, per_pixel = modes.shape[1] - 2 * LANES, 1 / scale.pixel
@@ -47,7 +47,7 @@ def places(x: np.ndarray, unknowns: Unknowns, scale: Scale, corner: np.ndarray, 
                 for chunk in range(chunks):
                     rows[knot, chunk] += amount * modes[mode, chunk]
         for i in range(out.shape[1]):
-            shift = corner[axis] + (jitter[i] if axis == 1 and len(jitter) else 0.0)
+            shift = margin + (jitter[i] if axis == 1 and len(jitter) else 0.0)
             for k in range(4):
                 shift += scanner.weight[i, k] * x[unknowns.scanner[axis, scanner.first[i] + k]]
             start, weights = tissue.first[i] * rows.shape[1], weights_at(tissue.weight, i)
