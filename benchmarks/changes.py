@@ -18,10 +18,13 @@ import pareg
 from pareg.evaluation.phantoms import Breast, Visit
 from pareg.evaluation.phantoms.breast import LIT_DEPTH, SIGMAS
 from pareg.io.layout import read_image
+from pareg.jobs.registration import Registration
 
 LOSSES = (0.1, 0.2, 0.3, 0.4, 0.5)
 LAYERS = ((0, 10), (10, 20), (20, 30), (30, 50))
 FWHM = 2.355
+THINNEST = 0.8 / np.sqrt(6)
+"""The least sigma that the phantom can draw on these voxels."""
 NEAR = 1.5
 """In mm: a removed vessel counts as found this near to a voxel that is marked as lost."""
 
@@ -42,11 +45,12 @@ class Subject:
         for number, vessel in enumerate(self.breast.vessels):
             line = vessel.points[::4]
             steps = np.linalg.norm(np.diff(self.breast.moved(line, visit), axis=0), axis=1)
-            width = FWHM * SIGMAS[vessel.generation] * visit.widths.get(number, 1.0)
+            sigma = SIGMAS[vessel.generation] * visit.widths.get(number, 1.0)
+            width = FWHM * max(sigma, THINNEST) if sigma else 0
             volumes.append(steps[self.lit(line)[1:]].sum() * np.pi / 4 * width**2)
         return np.array(volumes)
 
-    def measured(self, root: Path) -> tuple[pareg.Registration, dict, float]:
+    def measured(self, root: Path) -> tuple[Registration, dict, float]:
         """The registration, the first row of volumes.csv, and the seconds that measuring took."""
         folder = root / self.name
         if not (folder / "out").exists():
@@ -71,22 +75,29 @@ def unchanged(seed: int) -> Subject:
 
 
 def with_loss(seed: int, loss: float, kind: str) -> Subject:
-    """Vessels in a random order are removed, or narrowed by 30%, until this share of the volume is gone."""
-    subject = unchanged(seed)
-    subject = replace(subject, name=f"{kind}-{seed}", first=replace(subject.first, missed=0))
-    shares = subject.volumes(subject.first) / subject.volumes(subject.first).sum()
-    factor, widths, left = 0.0 if kind == "removed" else 0.7, {}, loss
-    for number in np.random.default_rng(seed).permutation(len(shares)).tolist():
-        if (gone := shares[number] * (1 - factor**2)) <= left:
-            widths[number], left = factor, left - gone
-    return replace(subject, later=replace(subject.later, missed=0, widths=widths))
+    """Random vessels are removed, or narrowed by 40%, until each calibre has lost this share of its volume.
+
+    What twigs are too thin to make up falls to the trunks, and what those are too large for to the branches.
+    """
+    subject, factor = unchanged(seed), 0.0 if kind == "removed" else 0.6
+    vessels, first = subject.breast.vessels, replace(subject.first, missed=0)
+    before = subject.volumes(first)
+    gone = before - subject.volumes(replace(first, widths=dict.fromkeys(range(len(vessels)), factor)))
+    widths, left = {}, 0.0
+    for generation in (2, 0, 1):
+        numbers = [number for number, vessel in enumerate(vessels) if vessel.generation == generation]
+        left += loss * before[numbers].sum()
+        for number in np.random.default_rng(seed).permutation(numbers).tolist():
+            if gone[number] <= left:
+                widths[number], left = factor, left - gone[number]
+    return Subject(f"{kind}-{seed}", subject.breast, first, replace(subject.later, missed=0, widths=widths))
 
 
 def interval(row: dict) -> list[float]:
     return [row[f"volume_{part}_percent"] for part in ("change", "low", "high")]
 
 
-def count_changes(saved: pareg.Registration) -> int:
+def count_changes(saved: Registration) -> int:
     return len((saved.folder / "measurements/changes.csv").read_text().splitlines()) - 1
 
 

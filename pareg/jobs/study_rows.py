@@ -16,6 +16,8 @@ COLUMNS = (
     "reason",
 )
 PERCENTS = COLUMNS[8:11]
+BETWEEN_DAYS = 0.015
+"""The relative standard error that no number of frames removes: a place never lies quite the same on another day."""
 
 
 def is_overall(row: Row) -> bool:
@@ -43,6 +45,10 @@ def _mean_row(course: Course, first: Level | None) -> Row:
     if np.isnan(level.mean):
         return row | {"reason": Counter(course.reasons).most_common(1)[0][0]}
     if first is not None:
+        between = BETWEEN_DAYS * abs(level.mean)
+        error = float(np.hypot(level.error, between))
+        # By Satterthwaite's rule, since the added part is not estimated from the frames.
+        level = Level(level.mean, error, level.freedom * min(error / (level.error or 1e-30), 10) ** 4)
         _, low, high = level.change_from(first)
         row |= {"low": first.mean + low, "high": first.mean + high}
         row |= dict(zip(PERCENTS, level.percent_from(first), strict=True))

@@ -9,6 +9,8 @@ from scipy.spatial import KDTree
 
 ALONG = np.linspace(-6 / 7, 6 / 7, 7)
 """Evenly spread positions on a piece, less than a sigma apart."""
+PARALLEL = 0.85
+"""The cosine of about 30 degrees."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +95,14 @@ class Pieces:
         """Which (n, d) points lie in no other vessel than the one given for each."""
         distances, nearest = self.nearest(points)
         return (self.vessels[nearest] == vessels) | (distances > 2 * self.sigmas[nearest])
+
+    def follows(self, others: "Pieces", reach: float = 1.5) -> np.ndarray:
+        """Which pieces run along one of the `others`, within `reach` sigmas."""
+        if not len(others):
+            return np.zeros(len(self), bool)
+        distances, nearest = others.nearest(self.centres)
+        parallel = np.abs(np.einsum("ni,ni->n", self.along, others.along[nearest])) > PARALLEL
+        return parallel & (distances < reach * self.sigmas)
 
     def crowded(self, strengths: np.ndarray, reach: float) -> np.ndarray:
         """Which pieces pass within `reach` of its sigmas of another vessel that is at least half as strong."""

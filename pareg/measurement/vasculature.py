@@ -30,6 +30,8 @@ SHORTEST_CHANGE = {2: 14.0, 3: 9.0}
 """In sigmas. A projection overlays all depths, so that short ridges come and go more readily in it."""
 SEARCH = (1.5, 3.0)
 """In sigmas: the least and the most by which a vessel is taken to lie off its registered place."""
+LOCATED = 4.0
+"""In sigmas. Where the registration may be further off than this, one vessel could be taken for another."""
 CROWDED = 4.0
 """In sigmas. This near to a fork or a crossing, a piece cannot be told from the other vessel, and goes with its own."""
 PEAK_PER_STRENGTH = 4.0
@@ -82,11 +84,11 @@ class ScanVisit:
 
 
 def _found_in(visit: ScanVisit, ridges: Ridges) -> Pieces:
-    """The vessels that one scan shows clearly, in the baseline's space."""
+    """The vessels that one scan shows clearly."""
     pieces = trace(ridges.points())
     strength, clutter, _ = ridges.search(pieces, 0.5)
     clear = (strength > CLEAR * DISTINCT[ridges.ndim] * clutter) & visit.scan.allows(pieces.centres)
-    return pieces[np.bincount(pieces.vessels, clear)[pieces.vessels] >= 2].moved(visit.to_baseline)
+    return pieces[np.bincount(pieces.vessels, clear)[pieces.vessels] >= 2]
 
 
 def _expected_strengths(centres: np.ndarray, strengths: np.ndarray, distinctness: np.ndarray) -> np.ndarray:
@@ -105,15 +107,15 @@ class Vasculature:
     def __init__(self, visits: Sequence[ScanVisit]) -> None:
         self.visits, self.step, self.grid = visits, visits[0].scan.step, visits[0].scan.image.grid
         ridges = [Ridges(visit.scan.work, self.step) for visit in visits]
-        pieces = _found_in(visits[0], ridges[0])
-        for visit, evidence in zip(visits[1:], ridges[1:], strict=True):
-            found = _found_in(visit, evidence)
+        pieces, *others = traced = list(map(_found_in, visits, ridges))
+        for visit, own in zip(visits[1:], others, strict=True):
+            found = own.moved(visit.to_baseline)
             pieces = united(pieces, found, visit.error_at(found.centres).clip(self.step, SEARCH[1] * self.step))
         self.pieces = pieces
         errors = np.array([visit.error_at(pieces.centres) for visit in visits])
         placed = [pieces.moved(visit.from_baseline) for visit in visits]
         self.lengths = np.array([own.lengths for own in placed])
-        reaches = (SEARCH[0] + errors / pieces.sigmas).clip(*SEARCH)
+        reaches = (1 + errors / pieces.sigmas).clip(*SEARCH)
         searches = [r.search(own, reach, own.unclaimed) for r, own, reach in zip(ridges, placed, reaches, strict=True)]
         strengths, clutter, offsets = map(np.array, zip(*searches, strict=True))
         distinct = DISTINCT[self.grid.ndim] * clutter
@@ -122,21 +124,22 @@ class Vasculature:
             row *= NoiseFloor.of(visit.scan.full.values.cpu().numpy()).surviving(PEAK_PER_STRENGTH * row)
 
         self.covered = np.array([self._covered(visit, own) for visit, own in zip(visits, placed, strict=True)])
-        self.located = errors < SEARCH[1] * pieces.sigmas
-        """Where the registration is good enough for the search to reach the vessel."""
+        self.located = errors < LOCATED * pieces.sigmas
         self.detectable = pieces.smoothed(expected / distinct) > CLEAR
         """By the expected strength, not the found one, so that a lost vessel counts as readily as a kept one."""
         self.compared = (self.covered & self.located & self.detectable).all(0)
         """The same pieces at every visit, so that the baseline has one value."""
-        # A vessel that still stands clear of the clutter is there, unless that is the faint trace of a bright one.
-        dim = strengths < np.where(strengths > CLEAR * distinct, GONE / 2, DIM) * expected
+        placed = [own.shifted(offset) for own, offset in zip(placed, offsets, strict=True)]
+        # A vessel that the scan shows by itself is there, unless that is the faint trace of a bright one.
+        shown = np.array([own.follows(found) for own, found in zip(placed, traced, strict=True)])
+        dim = strengths < np.where(shown, GONE / 2, DIM) * expected
         self.crowded = pieces.crowded(expected[0], CROWDED)
         dim |= dim[:, pieces.stand_ins(self.crowded)] & self.crowded
         self.present = pieces.smoothed(1.0 * dim) < 0.5
         doubts = map(self._in_doubt, ridges, placed, ~self.present, strengths, expected)
         self.compared &= ~np.any(list(doubts), 0)
         self._discard_strays()
-        self._fit([own.shifted(offset) for own, offset in zip(placed, offsets, strict=True)])
+        self._fit(placed)
 
     @staticmethod
     def _covered(visit: ScanVisit, pieces: Pieces) -> np.ndarray:
@@ -164,13 +167,9 @@ class Vasculature:
         for later in self.present[1:]:
             lost, gained = self.present[0] & ~later, later & ~self.present[0]
             for one, other in ((lost, gained), (gained, lost)):
-                if not other.any():
-                    continue
-                tree = KDTree(pieces.centres[other])
+                beside = pieces.follows(pieces[other], STRAYED)
                 for run in pieces.runs(one):
-                    distances, nearest = tree.query(pieces.centres[run])
-                    parallel = np.abs(np.einsum("ni,ni->n", pieces.along[run], pieces.along[other][nearest])) > 0.85
-                    strayed[run] |= (parallel & (distances < STRAYED * pieces.sigmas[run])).mean() >= 0.5
+                    strayed[run] |= beside[run].mean() >= 0.5
         self.compared &= ~strayed
 
     def _fit(self, placed: Sequence[Pieces]) -> None:

@@ -16,6 +16,8 @@ TISSUE_POINTS = 100_000
 """The tissue between the vessels is read at about this many places in the scan."""
 SKIN_STEPS = 3
 """In working voxels: down to here, a signal is the skin's."""
+FLANKS = 6
+"""In sigmas: as far as this from a vessel's axis, a signal may be the vessel's."""
 LIT = ("signal", "hbt")
 """What is in proportion to the light."""
 
@@ -32,12 +34,14 @@ class Reading:
     """The ends of the 95% interval of the change since the baseline."""
     reason: str = ""
     """Why a value is NaN."""
+    least: float = 0.0
+    """A baseline below this cannot be told from zero, and so has no percents."""
 
     @property
     def percents(self) -> np.ndarray:
         """(visits, 3): the change and its interval, in percent of the baseline."""
         changes = np.transpose([self.values - self.values[0], self.lows, self.highs])
-        return 100 * changes / (self.values[0] if self.values[0] > 0 else np.nan)
+        return 100 * changes / (self.values[0] if self.values[0] > self.least else np.nan)
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,7 @@ class Volumes:
             row[:] = visit.signal[tuple(np.rint(own.to_index(there)).astype(int).clip(0, np.array(own.shape) - 1).T)]
         diffuse = seen & (depths >= SKIN_STEPS * vessels.step * (grid.ndim == 3))
         for sigma in np.unique(vessels.pieces.sigmas):
-            distances = vessels.pieces[vessels.pieces.sigmas == sigma].nearest(points[diffuse], 4 * sigma)[0]
+            distances = vessels.pieces[vessels.pieces.sigmas == sigma].nearest(points[diffuse], FLANKS * sigma)[0]
             diffuse[diffuse] = np.isinf(distances)
         return points, depths, seen, np.where(diffuse, signals, np.nan)
 
@@ -174,7 +178,8 @@ class Volumes:
             changes = changes[np.isfinite(changes)]
             noise = changes.std() / np.sqrt(len(changes)) if len(changes) > 1 else np.nan
             margins.append(Z * noise + abs(self._floors[visit] - self._floors[0]))
-        return self._relit(_reading("diffuse_signal", "a.u.", means, margins, "no tissue between vessels was seen"))
+        reading = _reading("diffuse_signal", "a.u.", means, margins, "no tissue between vessels was seen")
+        return replace(self._relit(reading), least=max([self._floors[0] / 2, *margins]))
 
     def _why_unseen(self, inside: np.ndarray) -> str:
         vessels = self.vessels

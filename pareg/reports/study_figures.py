@@ -93,6 +93,10 @@ def over_visits(rows: Sequence[Row]) -> Figure:
             axes.set_xticks(list(places.values()), list(places), parse_math=False)
 
     title = (f"Time ({unit})" if unit else "Time") if timed else {"id": "Movie"}.get(key, key.capitalize())
+    shown = _grouped(
+        [row for row in rows if row.get("percent_change" if repeated else "value") is not None], "quantity", "region"
+    )
+    rows = [row for row in rows if (row.get("quantity"), row.get("region")) in shown]
     return _figure(rows, "subject", draw, title, lambda row: "% of baseline" if repeated else row["unit"])
 
 

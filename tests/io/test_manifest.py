@@ -38,6 +38,9 @@ def test_an_id_that_some_system_refuses_fails_alone(manifest):
         ("id,subject,scan\na,S01,a\nb,S01,b\nc,s01,c", "'s01' the same as 'S01'"),
         ("id,subject,scan,moving_mask\na,S,a,m\nb,S,b,", "fixed_mask"),
         ("id,fixed,moving,landmark\na,a,b,c", "did you mean landmarks"),
+        ("id,stack,time\na,a,2024-03-01\nb,b,7", "line 3: the time '7' is no date"),
+        ("id,stack,time\na,a,1\nb,b,week 2", "line 3"),
+        ("id,stack,subject\na,a,m\nb,b,", "subject is empty"),
         ("id,fixed,moving,stack\na,a,b,c", "just one set"),
     ],
 )
@@ -49,3 +52,12 @@ def test_bad_manifests_are_refused(manifest, text, cause):
 def test_names_in_another_encoding_are_not_merged(manifest):
     with pytest.raises(InputError, match="UTF-8"):
         manifest("id,subject,scan\na,Müller,a\nb,Möller,b\n", "cp1252")
+
+
+def test_the_columns_of_a_study_leave_its_cases_as_they_are(manifest):
+    plain = manifest("id,stack\na,a.tif\nb,b.tif\nc,c.tif\n")
+    found = manifest("id;stack;subject;Time (weeks);rois\na;a.tif;m;1,5;r.zip\nb;b.tif;m;0;\nc;c.tif;n;;\n")
+    assert found.cases == plain.cases
+    assert [(row.subject, row.time) for row in found.study.rows] == [("m", 1.5), ("m", 0), ("n", None)]
+    assert (found.study.time_unit, found.study.rows[0].file("rois").name) == ("weeks", "r.zip")
+    assert ["is missing" in note or "is earlier" in note for note in found.notes] == [True, True]
