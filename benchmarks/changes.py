@@ -121,9 +121,18 @@ def losses(root: Path, found: list[np.ndarray]) -> Iterator[list[object]]:
     for seed, (kind, loss) in enumerate(((kind, loss) for kind in ("removed", "narrowed") for loss in LOSSES), 50):
         subject = with_loss(seed, loss, kind)
         saved, row, _ = subject.measured(root)
-        truth = 100 * (subject.volumes(subject.later).sum() / subject.volumes(subject.first).sum() - 1)
+        volumes = np.array([subject.volumes(subject.first), subject.volumes(subject.later)])
+        resolved = [vessel.generation < 2 for vessel in subject.breast.vessels]
+        truths = [float(100 * (later.sum() / first.sum() - 1)) for first, later in (volumes, volumes[:, resolved])]
         change, low, high = interval(row)
-        yield [f"{loss:.0%} {kind}", truth, change, f"{low:.0f} to {high:.0f}", row["share_seen"], saved.result.verdict]
+        yield [
+            f"{loss:.0%} {kind}",
+            *truths,
+            change,
+            f"{low:.0f} to {high:.0f}",
+            row["share_seen"],
+            saved.result.verdict,
+        ]
         marks = read_image(saved.folder / "measurements/changes.nii.gz")
         lost = KDTree(marks.grid.to_points(np.argwhere(marks.values == 1)))
         for number in subject.later.widths if kind == "removed" else ():
@@ -152,7 +161,9 @@ if __name__ == "__main__":
         header += ["Vessels lost or gained", "Share seen", "Time over registration's"]
         print_table("No change", header, repeatability(root, arguments.subjects))
         print_table(
-            "Loss", ["Volume", "True (%)", "Measured (%)", "Interval", "Share seen", "Verdict"], losses(root, marks)
+            "Loss",
+            ["Volume", "True (%)", "Without twigs (%)", "Measured (%)", "Interval", "Share seen", "Verdict"],
+            losses(root, marks),
         )
     header = ["Calibre", *(f"{low} to {high} mm deep" for low, high in LAYERS)]
     print_table("Length of removed vessels that is marked as lost", header, sensitivity(np.concatenate(marks)))

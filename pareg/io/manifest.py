@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from pareg.core.errors import InputError
 from pareg.io.formats import split_variable
@@ -70,7 +71,7 @@ def _times(table: Table, subjects: list[str]) -> tuple[list[float | None], str]:
     for line, text, subject in zip(table.lines, texts, subjects, strict=True):
         try:
             date = datetime.fromisoformat(text) if text else None
-            days.append(date and (date - starts.setdefault(_alike(subject), date)) / timedelta(1))
+            days.append((date - starts.setdefault(_alike(subject), date)) / timedelta(1) if date else None)
         except (TypeError, ValueError):
             raise InputError(f"{table.path}, line {line}: the time {text!r} is no date like those above it") from None
     return days, "days"
@@ -110,7 +111,7 @@ def cases_in(table: Table, base: Path) -> Manifest:
         if (other := spellings.setdefault(_alike(subject), subject)) != subject:
             raise InputError(f"{place}: is the subject {subject!r} the same as {other!r}? Spell them alike, or apart")
         taken.add(_alike(name))
-        labels = {"visit": row.pop("visit", ""), "group": row.pop("group", ""), "time": times[number]}
+        labels: dict[str, Any] = {"visit": row.pop("visit", ""), "group": row.pop("group", ""), "time": times[number]}
         row.pop("time", None)
         files = {role: str((base / text.replace("\\", "/")).absolute()) for role, text in row.items()}
         entry = StudyRow(id=name, subject=subject, files=[pointer(*file) for file in files.items()], **labels)

@@ -40,7 +40,7 @@ class Visit:
         source = self.row.file(role)
         if source is not None and not any(path.exists() for path in source.places):
             raise InputError(f"{source.path}, which the manifest names as {role}, is missing")
-        return source and source.located()
+        return source.located() if source else None
 
 
 @dataclass

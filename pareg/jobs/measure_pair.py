@@ -109,7 +109,8 @@ def measure_scans(
             if source.role in MASKS
         }
         first, later = prepare_pair(fixed, moving, device, **masks, dark_vessels=saved.dark_vessels)
-        error = saved.error and Volume(torch.from_numpy(saved.error.values.astype(np.float32)), saved.error.grid)
+        found = saved.error
+        error = Volume(torch.from_numpy(found.values.astype(np.float32)), found.grid) if found else None
         visits += [] if visits else [ScanVisit(first, maps=fixed_maps)]
         visits.append(ScanVisit(later, saved.deformation, error, moving_maps, first if first.mask else None))
     scans = [baseline, *(saved.result.input("moving") for saved in results)]

@@ -44,10 +44,10 @@ def relative_errors(sizes: np.ndarray, variances: np.ndarray, groups: np.ndarray
 
     The fits' `variances` say which stretches are better, and the scatter of all changes how good they are.
     """
-    kept = (sizes > 0).all(0)
+    kept = 1.0 * (sizes[0] > 0) * (sizes[1] > 0)
     counts = np.bincount(groups, kept).clip(1)
-    errors = np.sqrt(LEAST_ERROR**2 + np.nan_to_num(stretch_means(variances, 1.0 * kept, groups)) / counts)
-    changes = np.log(stretch_means(sizes[1], 1.0 * kept, groups) / stretch_means(sizes[0], 1.0 * kept, groups))
+    errors = np.sqrt(LEAST_ERROR**2 + np.nan_to_num(stretch_means(variances, kept, groups)) / counts)
+    changes = np.log(stretch_means(sizes[1], kept, groups) / stretch_means(sizes[0], kept, groups))
     known = np.isfinite(changes)
     if known.sum() < FEWEST:
         return 2 * errors

@@ -94,11 +94,14 @@ def _found_in(visit: ScanVisit, ridges: Ridges) -> Pieces:
 def _expected_strengths(centres: np.ndarray, strengths: np.ndarray, distinctness: np.ndarray) -> np.ndarray:
     """(visits, pieces): each piece's strength at its clearest visit, carried to the others by their local light."""
     logs, light = np.log(strengths.clip(1e-12)), np.zeros_like(strengths)
+    lit = np.ones(strengths.shape, bool)
     for visit in range(1, len(strengths)):
         if len(both := np.flatnonzero((distinctness[[0, visit]] > 1).all(0))):
             nearest = KDTree(centres[both]).query(centres, range(1, min(LIGHT_PIECES, len(both)) + 1))[1]
             light[visit] = np.median((logs[visit] - logs[0])[both[nearest]], 1)
-    return np.exp(light + np.take_along_axis(logs - light, distinctness.argmax(0)[None], 0))
+        else:
+            lit[visit] = False  # without a vessel in common, nothing shows that it had any light
+    return lit * np.exp(light + np.take_along_axis(logs - light, distinctness.argmax(0)[None], 0))
 
 
 class Vasculature:
@@ -139,6 +142,8 @@ class Vasculature:
         doubts = map(self._in_doubt, ridges, placed, ~self.present, strengths, expected)
         self.compared &= ~np.any(list(doubts), 0)
         self._discard_strays()
+        self.undecided = (self.covered & self.detectable).all(0) & ~self.compared & ~self.present.all(0)
+        """Left out because a loss or a gain could not be confirmed. Intervals allow for both answers."""
         self._fit(placed)
 
     @staticmethod
@@ -147,7 +152,7 @@ class Vasculature:
         margins = 2 * pieces.sigmas[pieces.neighbours(2)].max(1, initial=0)[:, None, None]
         around = margins * np.concatenate([pieces.across, pieces.along[:, None]], 1)
         points = np.concatenate([pieces.nodes, *(pieces.centres[:, None] + side * around for side in (-1, 1))], 1)
-        return visit.covers(points.reshape(-1, points.shape[2])).reshape(points.shape[:2]).all(1)
+        return np.asarray(visit.covers(points.reshape(-1, points.shape[2])).reshape(points.shape[:2]).all(1))
 
     def _in_doubt(
         self, ridges: Ridges, pieces: Pieces, dim: np.ndarray, strengths: np.ndarray, expected: np.ndarray
@@ -177,7 +182,7 @@ class Vasculature:
         self.means: dict[str, np.ndarray] = {}
         """Inside the vessels: `signal`, and each of the visits' maps."""
         for number, (visit, pieces) in enumerate(zip(self.visits, placed, strict=True)):
-            chosen, scan = self.compared & self.present[number], visit.scan
+            chosen, scan = (self.compared | self.undecided) & self.present[number], visit.scan
             fitted = fit_lumina(pieces[chosen], visit.signal, scan.image.grid, scan.dark_vessels, visit.maps)
             self.radii[number, chosen], self.variances[number, chosen] = fitted.radii, fitted.variances
             for name, means in fitted.means.items():
@@ -187,18 +192,27 @@ class Vasculature:
         stand_ins = np.where((self.present[:, stand_ins] == self.present).all(0), stand_ins, np.arange(len(failed)))
         self.radii, self.variances = self.radii[:, stand_ins], self.variances[:, stand_ins]
         self.compared &= (np.isfinite(self.radii) | ~self.present).all(0) & self.present.any(0)
-        self.radii[:, ~self.compared] = np.nan
+        self.radii[:, ~(self.compared | self.undecided)] = np.nan
 
     @cached_property
-    def calibres(self) -> np.ndarray:
-        """Full widths at half maximum, each the median of three; 0 where a piece is absent or not compared."""
+    def _widths(self) -> np.ndarray:
+        """Full widths at half maximum, each the median of three; 0 where a piece is absent or was not fitted."""
         around = self.radii[:, self.pieces.neighbours(1)]
         return 2 * np.nan_to_num(np.median(np.where(np.isnan(around), self.radii[..., None], around), -1))
 
     @cached_property
+    def calibres(self) -> np.ndarray:
+        """0 where a piece is absent or not compared."""
+        return self._widths * self.compared
+
+    def sizes(self, power: int) -> np.ndarray:
+        """Of the compared and the undecided pieces: lengths, areas or volumes, for a `power` of 0, 1 or 2."""
+        return self.lengths * (self._widths > 0) * self._widths**power * (np.pi / 4 if power == 2 else 1)
+
+    @cached_property
     def volumes(self) -> np.ndarray:
-        """Areas, in a picture."""
-        return self.lengths * (self.calibres if self.grid.ndim == 2 else np.pi / 4 * self.calibres**2)
+        """Of the compared pieces; areas, in a picture."""
+        return self.sizes(self.grid.ndim - 1) * self.compared
 
     @cached_property
     def depths(self) -> np.ndarray:

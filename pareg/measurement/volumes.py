@@ -58,6 +58,10 @@ def _reading(quantity: str, unit: str, values: np.ndarray, margins: list[float],
     return Reading(quantity, unit, values, changes - halves, changes + halves, reason)
 
 
+def _widened(reading: Reading, below: np.ndarray, above: np.ndarray) -> Reading:
+    return replace(reading, lows=(reading.lows + below).clip(-reading.values[0]), highs=reading.highs + above)
+
+
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Along the last axis, without NaN."""
     weights = weights * np.isfinite(values)
@@ -82,21 +86,29 @@ class Volumes:
         variances = power**2 * (self.vessels.variances + self.vessels.variances[0])
         return {visit: relative_errors(sizes[[0, visit]], variances[visit], self.groups) for visit in self.later}
 
-    def _total(self, quantity: str, power: int, sizes: np.ndarray, inside: np.ndarray) -> Reading:
-        """A sum of lengths times the radius to this `power`. Its interval holds the change without the stretch too."""
+    def _total(self, quantity: str, power: int, inside: np.ndarray) -> Reading:
+        """A sum of lengths times the radius to this `power`."""
+        sizes = self.vessels.sizes(power)
+        undecided = sizes * (inside & self.vessels.undecided)
+        undecided = np.where((undecided > 0) & (undecided[0] > 0), 0, undecided - undecided[0])
+        sizes = sizes * self.vessels.compared
         errors, sizes, margins = self._errors(sizes, power), sizes * inside, []
         for visit in self.later:
             kept, (first, now) = self.kept[visit], sizes[[0, visit]]
             parts = kept * (first + now) / 2, errors[visit], ~kept * (now - first)
             margins.append(margin(*parts, self.groups, COMMON_ERROR if power else COMMON_ERROR / 2))
         reading = _reading(quantity, f"{self.unit}{power + 1 if power else ''}", sizes.sum(1), margins)
-        undone = reading.values / self.stretch - reading.values
-        return replace(reading, lows=reading.lows + undone.clip(max=0), highs=reading.highs + undone.clip(0))
+        return _widened(reading, undecided.clip(max=0).sum(1), undecided.clip(0).sum(1))
 
-    def _unstretched(self, volume: Reading) -> Reading:
-        undone = volume.values / self.stretch - volume.values
-        lows, highs = volume.lows + undone.clip(0), volume.highs + undone.clip(max=0)
-        return Reading(f"unstretched_{volume.quantity}", volume.unit, volume.values + undone, lows, highs)
+    def _despite_stretch(self, total: Reading) -> Reading:
+        """With an interval that holds the change without the whole scan's stretch too."""
+        undone = total.values / self.stretch - total.values
+        return _widened(total, undone.clip(max=0), undone.clip(0))
+
+    def _unstretched(self, total: Reading) -> Reading:
+        undone = total.values / self.stretch - total.values
+        moved = _widened(total, undone, undone)
+        return replace(moved, quantity=f"unstretched_{total.quantity}", values=total.values + undone)
 
     def _composition(self, values: np.ndarray, shares: np.ndarray, visit: int) -> np.ndarray:
         """What each lost or gained piece does to a mean."""
@@ -194,10 +206,9 @@ class Volumes:
     def _readings(self, inside: np.ndarray, among: np.ndarray) -> list[Reading]:
         """Of the pieces `inside`, and `among` the points of `_tissue`."""
         vessels, (_, _, seen, signals), count = self.vessels, self._tissue, len(self.lengths)
-        volume = self._total(
-            "vessel_volume" if self.ndim == 3 else "vessel_area", self.ndim - 1, vessels.volumes, inside
-        )
-        readings = [volume, self._total("vessel_length", 0, self.lengths, inside), self._calibre(inside)]
+        volume = self._total("vessel_volume" if self.ndim == 3 else "vessel_area", self.ndim - 1, inside)
+        totals = volume, self._total("vessel_length", 0, inside)
+        readings = [*map(self._despite_stretch, totals), self._calibre(inside)]
         readings += [*(self._inside_vessels(name, inside) for name in vessels.means), self._unstretched(volume)]
         if inside.any():
             share = float(np.average(vessels.compared[inside], weights=vessels.pieces.lengths[inside]))
