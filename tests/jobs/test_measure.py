@@ -22,7 +22,7 @@ def rows(path):
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """A follow-up in a larger cup, where a vessel is gone, another is narrower, and the lesion has shrunk."""
-    folder, breast = tmp_path_factory.mktemp("study"), Breast(2, 1.1)
+    folder, breast = tmp_path_factory.mktemp("study"), Breast(2)
     shallow = [
         n for n, vessel in enumerate(breast.vessels) if vessel.generation == 1 and vessel.points[:, 2].max() < 40
     ]
@@ -59,7 +59,7 @@ def test_a_shrinking_lesion_keeps_its_change(study):
 
 
 def test_a_narrowing_vessel_keeps_its_change(tmp_path):
-    breast = Breast(2, 0.5, extent=0.35)
+    breast = Breast(2, 0.4, extent=0.4)
     # Little squeezing: any warp, the true one too, widens a vessel by as much as the tissue around it was compressed.
     first, second = Visit(missed=0), Visit.repositioned(3, missed=0, squeeze_mm=0.3, widths={0: 0.7})
     write_image(tmp_path / "fixed.nii", breast.scan(first))

@@ -54,11 +54,8 @@ def cohort(tmp_path_factory):
         manifest += f"{name},{name[0]},{name}.npy,{name}_sO2.npy,{date},{'rois.json' * (name == 'a0')}\n"
     (folder / "b2.npy").write_bytes(b"damaged")
     (folder / "rois.json").write_text(json.dumps(PLACES))
-    batch(folder, manifest.replace("also,", "unused,") if NO_ALSO else manifest)
+    batch(folder, manifest)
     return folder
-
-
-NO_ALSO = "also" not in __import__("inspect").signature(pareg.register).parameters
 
 
 def test_a_moved_study_of_scans_becomes_one_table(cohort, command, tmp_path):
@@ -79,8 +76,7 @@ def test_a_moved_study_of_scans_becomes_one_table(cohort, command, tmp_path):
     assert (column(table, "percent_high", region="below", quantity="vessel_area")[1:] > 0).all()
     assert column(table, subject="b", quantity="calibre") == pytest.approx([5, 4, np.nan], rel=0.03, nan_ok=True)
     assert all("b2.npy" in row["reason"] for row in table if row["id"] == "b2")
-    if not NO_ALSO:
-        assert column(table, region="below", quantity="so2") == pytest.approx([0.9, 0.8, 0.7], abs=0.01)
+    assert column(table, region="below", quantity="so2") == pytest.approx([0.9, 0.8, 0.7], abs=0.01)
     assert (out / "cases/a2/changes.csv").read_text().count("lost") >= 1
     assert "Vessel area, =top" in ElementTree.tostring(ElementTree.parse(out / "study.svg").getroot(), "unicode")
     assert (out / "study.png").read_bytes().startswith(b"\x89PNG")
