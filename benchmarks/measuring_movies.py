@@ -50,8 +50,7 @@ def saturations(so2: float, contrast: float, rng: np.random.Generator) -> np.nda
     return next(course.values for course in follow_movie(saved, [region]).courses if course.quantity == "so2")
 
 
-def main() -> None:
-    rng = np.random.default_rng(0)
+def print_diameters(rng: np.random.Generator) -> None:
     for width in (5, 10, 20, 40, 60):
         found, truth = np.concatenate([diameters(width, np.radians(a), rng) for a in (0, 30, 45, 60, 90)], 1)
         errors, within = found / truth - 1, np.abs(found - truth) <= np.maximum(0.03 * truth, 0.3)
@@ -59,9 +58,16 @@ def main() -> None:
             f"{truth.min():.0f} to {truth.max():.0f} px: mean error {np.nanmean(errors):+.1%}, deviation "
             f"{np.nanstd(errors):.1%}, {within.sum()} of {len(found)} in 3% or 0.3 px, {np.isnan(found).sum()} empty"
         )
+
+
+def print_saturations(rng: np.random.Generator) -> None:
     for contrast in (50, 20, 10):
         errors = np.concatenate([saturations(so2, contrast, rng) - so2 for so2 in (0.6, 0.98)])
-        print(f"pulses of {contrast} times the noise: sO2 {errors.mean():+.3f}, deviation {errors.std():.3f}")
+        figures = f"{np.nanmean(errors):+.3f}, deviation {np.nanstd(errors):.3f}, {np.isnan(errors).sum()} empty"
+        print(f"pulses of {contrast} times the noise: sO2 {figures}")
+
+
+def print_intervals(rng: np.random.Generator) -> None:
     for count in (5, 10, 30):
         for likeness in (0, 0.5, 0.8):
             rows = signal.lfilter([1], [1, -likeness], rng.normal(size=(2000, 300)))
@@ -74,4 +80,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    for part in (print_diameters, print_saturations, print_intervals):
+        part(np.random.default_rng(0))

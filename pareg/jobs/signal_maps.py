@@ -18,7 +18,7 @@ from pareg.io.stack import Stack
 AXES = {"envelope": "TZCYX", "projection": "TCYX"}
 """Of a movie's maps, by role; the others are TYX."""
 PAIR_MAPS = {"fixed": ("fixed_so2", "fixed_hbt"), "registered": ("so2", "hbt")}
-CLOSER = 0.8
+CLOSER = 0.95
 """Wavelengths are moved against each other only where that cuts their misfit to this share."""
 WriterOf = Callable[[Output, Stack], AbstractContextManager[Callable[[np.ndarray], None]]]
 
