@@ -76,6 +76,8 @@ def resample_volume(volume: Volume, deformation: Deformation, target: Grid) -> V
 
 def field_of_view(source: Grid, deformation: Deformation, target: Grid, device: torch.device) -> Tensor:
     """Which voxels of `target` the moving image, on `source`, has seen."""
+    if source.matches(target) and not deformation.displacement.any():
+        return torch.ones(target.shape, dtype=torch.bool, device=device)
     seen = torch.empty(target.shape, dtype=torch.bool, device=device)
     for slab, index in lookups(deformation, source, target, device):
         seen[slab] = inside(index, source.shape)[0, 0]

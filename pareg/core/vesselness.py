@@ -179,7 +179,9 @@ def frangi(
             clutter = _clutter(padded, voxels).clamp_max_(
                 max(CLUTTER_CEILING[ndim] * clearest / (NOISE_GATE * noise), 1)
             )
-            index = torch.stack(torch.unravel_index(candidates, padded.shape)) - 0.5
+            # torch.unravel_index would import sympy, which takes a second.
+            sides = zip(padded.stride(), padded.shape, strict=True)
+            index = torch.stack([candidates // stride % n for stride, n in sides]) - 0.5
             blocks = index * (index.new_tensor(clutter.shape) / index.new_tensor(values.shape))[:, None] - 0.5
             factors = sample(clutter[None, None], blocks[None])[0, 0]
             kept = ridges.view(-1)[candidates] > NOISE_GATE * noise * factors

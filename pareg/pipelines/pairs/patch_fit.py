@@ -118,7 +118,9 @@ class PatchFit:
         half_side = (
             self.level.pitch * self.pitch_unit * (self.level.side - 1) / 2 * np.linalg.norm(self.to_physical[:-1, 0])
         )
-        return self._tensor(enlargements(self.fixed.vessel_at(points)[1], half_side))[:, None, None]
+        sizes = enlargements(self.fixed.vessel_at(points)[1], half_side)
+        sizes[::2] = 1  # these see the texture inside, which alone tells of motion along a straight vessel
+        return self._tensor(sizes)[:, None, None]
 
     def changed_vessels(self) -> tuple[Tensor, Tensor]:
         """The normalised points of vessels that have another width in the moving scan, and their radii in voxels."""

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pareg.core.image import Volume
 
-RAY = np.array([0, 0.75, 1.5, 2.25, 3, 4, 5, 6.5, 8, 10, 12.5, 15])
-"""Where a ray from a point is sampled, in working voxels. It crosses a vessel of radius 7 from wall to wall."""
+RAY = np.array([0, 0.75, 1.5, 2.25, 3, 4, 5, 6.5, 8, 10, 13, 17, 23])
+"""Where a ray from a point is sampled, in working voxels. It crosses a vessel of radius 10 from wall to wall."""
 WALL = 0.6
 """The share of a point's height above its surroundings at which a ray has reached the wall."""
 PATCH_PER_RADIUS = 1.5
@@ -78,6 +78,7 @@ def centred_on_vessels(volume: Volume, points: np.ndarray, step: float) -> tuple
         moving = radii[wide] > THIN
         points[wide[moving]] += step * moves[moving]
         wide = wide[moving]
+    cut |= ~volume.grid.contains(points)
     return np.where(cut[:, None], given, points), np.where(cut, radii.clip(max=THIN), radii) * step
 
 
