@@ -46,6 +46,8 @@ LARGEST_STRETCH = 3.0
 """A bound on the inverse Jacobian, so that a patch which is nearly folded cannot rule the step."""
 LONGEST_STEP = 1.0
 """In samples of a patch: as far as its slopes hold. A step that would move patches further is shortened."""
+SETTLED = 0.1
+"""After a step shorter than this, the normal matrix is as good as new."""
 RIDGE = 1e-5
 """Of the normal matrix's mean diagonal. It outweighs the rounding of float32 products, so the matrix stays positive."""
 
@@ -67,7 +69,7 @@ class GaussNewton:
         level, ndim = fit.level, fit.ndim
         if not fit.done:
             self._survey(fit, fit.network)
-        self.output, self.count = fit.network.output.weight, 0
+        self.output, self.count, self.longest = fit.network.output.weight, 0, torch.ones(())
         self.centres = fit.centres[: level.patches]
         self.offsets = fit.lattice(level.side)
         self.level_penalty = level.penalty * self.stiffness.diag() + self._across_changed_vessels(fit, fit.network)
@@ -141,7 +143,7 @@ class GaussNewton:
 
         inverse = torch.linalg.inv_ex(jacobian).inverse.nan_to_num(0, 0, 0).clamp(-LARGEST_STRETCH, LARGEST_STRETCH)
         shift_gradient = (inverse.mT @ (self.slopes @ patch_gradient[..., None]))[..., 0]
-        if self.count % self.refresh == 0:
+        if not self.count or (self.count % self.refresh == 0 and self.longest > SETTLED):
             weight = self._weights(shape / length, patch_gradient, seen)
             self.penalty = self._penalty(fit.level.penalty)
             self.factor = self._factorise(inverse.mT @ self.sharpness @ inverse * weight[:, None, None])
@@ -154,6 +156,6 @@ class GaussNewton:
             .float()
             .nan_to_num(0, 0, 0)
         )
-        longest = (self.basis @ step.T).norm(dim=1).quantile(0.99) / (fit.level.pitch * fit.pitch_unit)
-        self.output -= step / (longest / LONGEST_STEP).clamp_min(1)
+        self.longest = (self.basis @ step.T).norm(dim=1).quantile(0.99) / (fit.level.pitch * fit.pitch_unit)
+        self.output -= step / (self.longest / LONGEST_STEP).clamp_min(1)
         return loss.detach()

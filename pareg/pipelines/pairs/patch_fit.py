@@ -127,7 +127,7 @@ class PatchFit:
         points, radii = self.fixed.centrelines
         wide = radii > THIN * self.fixed.step
         if wide.any():
-            wide &= np.abs(self.fixed.widenings(self.moving, self.to_moving(points))) > CHANGED
+            wide[wide] = np.abs(self.fixed.widenings(self.moving, self.to_moving(points[wide]), wide)) > CHANGED
         normalised = transform_points(np.linalg.inv(self.to_physical), points[wide])
         return self._tensor(normalised), self._tensor(radii[wide] / self.fixed.step)
 

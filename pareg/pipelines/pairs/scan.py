@@ -239,12 +239,12 @@ class Scan:
         distances, nearest = self._nearest_vessel.query(points)
         return distances, np.append(self.centrelines[1], 0.0)[nearest]
 
-    def widenings(self, other: "Scan", places: np.ndarray) -> np.ndarray:
-        """For the first vessel points, which lie at these `places` in the other scan: the log of the radii's ratio.
+    def widenings(self, other: "Scan", places: np.ndarray, which: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """For the vessel points `which`, at these `places` in the other scan: the logarithm of the radii's ratio.
 
         It is the median over a stretch of vessel, and 0 where the other scan has none.
         """
-        centres, radii = (part[: len(places)] for part in self.centrelines)
+        centres, radii = (part[which] for part in self.centrelines)
         gaps, later = other.vessel_at(places)
         ratios = np.where(
             gaps < POINT_CELL * self.step, np.log((later / self.step + 1e-3) / (radii / self.step + 1e-3)), 0

@@ -7,6 +7,9 @@ from pareg.core.image import Volume
 from pareg.pipelines.pairs.patch_fit import Level
 from pareg.pipelines.pairs.scan import Scan
 
+COARSEST = 2
+"""In working voxels: more blurred copies keep voxels of this size, and are made from the copy that has them."""
+
 
 @dataclass(frozen=True)
 class BlurredVessels:
@@ -15,9 +18,13 @@ class BlurredVessels:
     sigma: float
 
     def __call__(self, scan: Scan) -> Volume:
-        if self.sigma not in scan.blurred_vessels:
-            spacing = scan.step * min(self.sigma, 2)
-            scan.blurred_vessels[self.sigma] = scan.vessels.coarsened(spacing, scan.step * self.sigma)
+        if self.sigma in scan.blurred_vessels:
+            return scan.blurred_vessels[self.sigma]
+        if self.sigma > COARSEST:
+            blurred = BlurredVessels(COARSEST)(scan).blurred(scan.step * (self.sigma**2 - COARSEST**2) ** 0.5)
+        else:
+            blurred = scan.vessels.coarsened(scan.step * self.sigma, scan.step * self.sigma)
+        scan.blurred_vessels[self.sigma] = blurred
         return scan.blurred_vessels[self.sigma]
 
 
