@@ -24,7 +24,6 @@ IN_PROCESS = {
     "n_workers": 1,
     "threads_per_worker": 1,
     "host": "127.0.0.1",
-    "protocol": "tcp://",
     "dashboard_address": "127.0.0.1:0",
 }
 
