@@ -77,7 +77,7 @@ def save_points(folder: Path, fixed: np.ndarray, moving: np.ndarray) -> Path:
 
 def register_from(folder: Path, points: Path) -> Path:
     """The same registration again, started from `points`. Returns its folder, which lies beside the first."""
-    result = read_result(folder)
+    result, folder = read_result(folder), folder.resolve()
     defaults = completed_options("register", {"method": result.method})
     options = {
         name: value

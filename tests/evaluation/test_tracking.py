@@ -1,7 +1,6 @@
-"""The stores to which pareg logs. tests/jobs/test_compare.py has the runs of a comparison, and the UI."""
+"""The stores to which pareg logs. tests/jobs/test_compare.py has comparisons, a real server and the UI."""
 
 import gzip
-import os
 import shutil
 import socket
 import sqlite3
@@ -11,9 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
-from mlflow import MlflowClient
 
 import pareg
 from pareg.evaluation import tracking_database
@@ -31,7 +28,6 @@ def tracked(movie, tmp_path_factory):
     (frames := tmp_path_factory.mktemp("tracked") / "Jane Doe").mkdir()
     for number, frame in enumerate(movie.frames[:3, :96, :128]):
         np.save(frames / f"frame{number}.npy", frame)
-    np.save(frames.with_name("movie.npy"), movie.frames[:3, :96, :128])
     pareg.stabilize(frames, frames.with_name("out"), track=True, report=False)
     return frames.with_name("out")
 
@@ -118,47 +114,6 @@ def test_an_unreachable_server_is_noticed_before_the_work(listening, refused, mo
             assert "no server answers" in error
             assert "secret" not in error
     assert not list(tmp_path.iterdir())
-
-
-@pytest.fixture
-def server(tracked, tmp_path):
-    """The address of `mlflow server`, which keeps artifacts itself."""
-    shutil.copy(tracked / "mlflow.db", tmp_path / "server.db")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", "sqlite:///server.db"]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with (log := tmp_path / "server.log").open("w") as file:
-        process = psutil.Popen(command, cwd=tmp_path, env=environment, stdout=file, stderr=subprocess.STDOUT)
-    try:
-        while "Uvicorn running" not in log.read_text("utf-8"):
-            with pytest.raises(psutil.TimeoutExpired):
-                process.wait(0.2)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        process.terminate()
-        process.wait()
-
-
-def test_a_comparison_goes_to_a_real_server(server, tracked, command, tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
-    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "ours")
-    out = tmp_path / "out"
-    status, printed, _ = command(
-        "compare", tracked.with_name("movie.npy"), "-o", out, "--methods", "dis", "--no-report"
-    )
-    client = MlflowClient(server)
-    experiment = client.get_experiment_by_name("ours")
-    runs = {run.info.run_name: run for run in client.search_runs([experiment.experiment_id])}
-    assert (status, set(runs)) == (0, {"dis", "unregistered"})
-    assert runs["dis"].data.metrics["ncc"] == pytest.approx(pareg.load(out / "dis").metrics["after"]["ncc"])
-    assert [artifact.path for artifact in client.list_artifacts(runs["dis"].info.run_id)] == ["metrics.json"]
-    assert not list(out.glob("mlflow*"))
-    address = printed.splitlines()[-1].split()[0]
-    assert address.startswith(f"{server}/#/experiments/{experiment.experiment_id}/runs")
-    assert f"mlflow.sharedViewState.{address.rpartition('=')[2]}" in experiment.tags
-    assert command("ui", out)[1].split()[-1] == address
 
 
 def test_importing_pareg_turns_telemetry_off(monkeypatch):

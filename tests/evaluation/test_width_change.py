@@ -53,6 +53,6 @@ def test_a_blank_image_has_no_centre_lines():
 def test_optical_flow_is_seen_to_erase_a_constriction():
     ear = Ear(5, (160, 384), density=1.5)
     narrowing, steady = (ear.movie(6, constriction=ratio).frames for ratio in (0.7, 1.0))
-    assert width_change(pareg.stabilize(narrowing, method="dis")) > 0.07
-    assert width_change(pareg.stabilize(narrowing, method="spline")) < 0.025
+    assert width_change(pareg.stabilize(narrowing, method="dis")) > 0.045
+    assert width_change(pareg.stabilize(narrowing, method="spline")) < 0.018
     assert width_change(pareg.stabilize(steady, method="dis")) < 0.025

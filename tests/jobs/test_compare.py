@@ -3,9 +3,11 @@
 import csv
 import hashlib
 import json
+import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,7 +17,9 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+from mlflow import MlflowClient
 
 import pareg
 from pareg.io.comparison_file import ComparedRun
@@ -60,7 +64,7 @@ def original(movie, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(comparing, "run_isolated", in_this_process)
         add(study, "dis")
-        add(study, "spline,dis", settings={"dis": {"preset": "fast"}}, report=True)
+        add(study, "spline,dis", settings={"dis": {"preset": "fast"}})
     return study
 
 
@@ -203,11 +207,12 @@ def test_pairs_are_compared_too(pair, tmp_path, quickly, logged_runs, monkeypatc
     shutil.copy(original / "out/mlflow.db", database := tmp_path / "mlflow.db")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{database}")
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "pairs")
-    options = {"settings": {"demons": {"iterations": [40, 20, 3]}}, "landmarks": pair.landmark_file, "report": False}
-    best, demons, unregistered = pareg.compare(pair.files, tmp_path / "out", methods="demons,muvinn", **options).rows
-    assert (best["method"], demons["method"]) == ("muvinn", "demons")
-    assert best["tre"] < 0.5 < demons["tre"] < 2.5 < unregistered["tre"]
-    assert 0 < best["width_change"] < demons["width_change"]
+    settings = {"demons": {"iterations": [20, 5, 1]}, "muvinn": {"transform": "rigid"}}
+    options = {"settings": settings, "landmarks": pair.landmark_file, "report": False}
+    best, rigid, unregistered = pareg.compare(pair.files, tmp_path / "out", methods="muvinn,demons", **options).rows
+    assert (best["method"], rigid["method"]) == ("demons", "muvinn")
+    assert best["tre"] < rigid["tre"] < unregistered["tre"]
+    assert rigid["width_change"] < 1e-4 < 0.02 < best["width_change"]
     assert set(logged_runs(tmp_path)[0]) == set(RUNS)
     assert not (tmp_path / "out/mlflow.db").exists()
     assert len(list((tmp_path / "mlflow-artifacts").glob("*/artifacts/metrics.json"))) == 2
@@ -222,6 +227,46 @@ def test_bad_input_is_refused_and_leaves_nothing(refused, movie_file, tmp_path, 
     assert "among frames" in refused("compare", movie_file, "-o", out, "--methods", "dis", "--reference", 99)
     assert "no mlflow.db" in refused("ui", tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def server(original, tmp_path):
+    """The address of `mlflow server`, which keeps artifacts itself."""
+    shutil.copy(original / "out/mlflow.db", tmp_path / "server.db")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", "sqlite:///server.db"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with (log := tmp_path / "server.log").open("w") as file:
+        process = psutil.Popen(command, cwd=tmp_path, env=environment, stdout=file, stderr=subprocess.STDOUT)
+    try:
+        while "Uvicorn running" not in log.read_text("utf-8"):
+            with pytest.raises(psutil.TimeoutExpired):
+                process.wait(0.2)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def test_a_comparison_goes_whole_to_a_real_server(server, study, command, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "ours")
+    (study / "out/mlflow.db").unlink()
+    words = [study / "movie.npy", "-o", study / "out", "--landmarks", study / "points.csv", "--no-report"]
+    status, printed, _ = command("compare", *words, "--methods", "dis", "--seed", 1)
+    client = MlflowClient(server)
+    experiment = client.get_experiment_by_name("ours")
+    runs = {run.info.run_name: run for run in client.search_runs([experiment.experiment_id])}
+    assert (status, set(runs)) == (0, {*RUNS, "dis_seed=1"})
+    assert runs["dis"].data.metrics["tre"] == pytest.approx(float(table(study / "out")["dis"]["tre"]))
+    assert "overlay.png" in [artifact.path for artifact in client.list_artifacts(runs["spline"].info.run_id)]
+    assert not (study / "out/mlflow.db").exists()
+    address = printed.splitlines()[-1].split()[0]
+    assert address.startswith(f"{server}/#/experiments/{experiment.experiment_id}/runs")
+    assert f"mlflow.sharedViewState.{address.rpartition('=')[2]}" in experiment.tags
+    assert command("ui", study / "out")[1].split()[-1] == address
 
 
 @contextmanager

@@ -4,17 +4,21 @@ import json
 import time
 from pathlib import Path
 
+from qtpy.QtCore import QThreadPool
 from qtpy.QtWidgets import QApplication
 
 import pareg
+from pareg.viewer.layers import result_layers
+from pareg.viewer.panel import add_layers
 
 
 def press(button):
     button.click()
     while panel.busy:
-        QApplication.processEvents()
-        time.sleep(0.02)
-    print(panel.status.text())
+        time.sleep(0.1)
+        if not QThreadPool.globalInstance().activeThreadCount():  # drawing without a GPU would slow the job
+            QApplication.processEvents()
+    print(time.process_time(), time.thread_time(), panel.status.text())
 
 
 def first_row():
@@ -28,12 +32,11 @@ seen["brightest pixel"] = int(viewer.screenshot(flash=False)[100:-100, :, :3].ma
 viewer.layers["ROIs"].add_lines([[[38, 190], [78, 190]]])
 press(panel.measure_button)
 seen["movie table"] = first_row()
-viewer.layers["ROIs"].add_lines([[[38, 100], [78, 100]]])
-viewer.close()
+viewer.layers["ROIs"].add_lines([[[38, 100], [78, 100]]])  # the names that were shown leave room for more
 
-viewer = pareg.view("pair", wait=False)
-panel = viewer.window.dock_widgets["pareg"]
-viewer.layers["ROIs"].data[:, :50] = 2
+viewer.layers.clear()
+add_layers(viewer, result_layers(Path("pair").absolute()))
+viewer.layers["ROIs"].data[:, :100] = 2
 press(panel.measure_button)
 seen["pair table"], seen["top layer"] = first_row(), viewer.layers[-1].name
 fixed, moving = json.loads(Path("clicks.json").read_text())

@@ -106,7 +106,7 @@ def test_what_cannot_be_shown_is_refused(refused, stabilized, tmp_path, monkeypa
 
 
 def test_a_notebook_shows_the_verdict_and_the_overlay(registered, movie):
-    for outcome in (pareg.load(registered[0]), registered[1]):
+    for outcome in (pareg.load(registered[0]), pareg.stabilize(movie.frames[:2, :96, :128])):
         assert "data:image/" in outcome._repr_html_()
     failed = pareg.load(registered[0])
     failed.result = failed.result.model_copy(update={"verdict": "failed", "reasons": ["few <vessels> match"]})
@@ -114,12 +114,14 @@ def test_a_notebook_shows_the_verdict_and_the_overlay(registered, movie):
 
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
-def test_drawings_in_the_window_reach_measure_and_register(stabilized, movie, registered, pair, tmp_path):
-    for source, name in ((stabilized, "movie"), (registered[0], "pair")):
-        shutil.copytree(source, tmp_path / name, ignore=shutil.ignore_patterns("measurements*"))
-    (tmp_path / "pair/report.html").unlink()
-    points = [pair.fixed.grid.to_index(side[::7][:5]).tolist() for side in pair.landmarks]
-    (tmp_path / "clicks.json").write_text(json.dumps(points))
+def test_drawings_in_the_window_reach_measure_and_register(stabilized, movie, tmp_path):
+    shutil.copytree(stabilized, tmp_path / "movie", ignore=shutil.ignore_patterns("measurements*"))
+    scans = [tmp_path / "fixed.npy", tmp_path / "moving.npy"]
+    np.save(scans[0], movie.frames[0, 6:, 8:168])
+    np.save(scans[1], movie.frames[0, :-6, :160])
+    pareg.register(*scans, tmp_path / "pair", spacing=(0.01, 0.02), transform="rigid", report=False)
+    clicks = np.array([[20, 30], [120, 40], [60, 130]]) + np.array([[[0, 0]], [[6, 8]]])
+    (tmp_path / "clicks.json").write_text(json.dumps(clicks.tolist()))
     private = {name: str(tmp_path / "home") for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME")}
     command = ["xvfb-run", "-a", sys.executable, Path(__file__).with_name("session.py")]
     subprocess.run(command, cwd=tmp_path, env=os.environ | private | {"QT_QPA_PLATFORM": "xcb"}, check=True)
@@ -132,6 +134,11 @@ def test_drawings_in_the_window_reach_measure_and_register(stabilized, movie, re
     assert seen["brightest pixel"] > 200
     assert (seen["pair table"]["region"], seen["top layer"]) == ("label 2", "changes")
     assert seen["under moving points"] == ["moving"]
-    assert "fixed has 5 and moving 0" in seen["refusal"]
+    assert "fixed has 3 and moving 0" in seen["refusal"]
+    again = pareg.load(tmp_path / "pair-from-points-1")
+    assert again.result.input("initial").name == "initial-1.csv"
+    assert (again.result.settings["transform"], again.result.unit) == ("rigid", "mm")
+    fixed, moving = clicks[..., ::-1] * (0.01, 0.02)
     saved = np.loadtxt(tmp_path / "pair/initial-1.csv", delimiter=",", skiprows=1)
-    np.testing.assert_allclose(saved, np.hstack(pair.landmarks)[::7][:5], atol=1e-3)
+    np.testing.assert_allclose(saved, np.hstack([fixed, moving]))
+    np.testing.assert_allclose(again.deformation.to_moving(fixed), moving, atol=0.003)
