@@ -53,7 +53,8 @@ class Panel(QWidget):
 
     @property
     def folder(self) -> Path | None:
-        return next((layer.metadata[FOLDER] for layer in self.viewer.layers[::-1] if FOLDER in layer.metadata), None)
+        layers = list(self.viewer.layers)  # a slice of napari's own list would subscribe to every layer for good
+        return next((layer.metadata[FOLDER] for layer in layers[::-1] if FOLDER in layer.metadata), None)
 
     def _layers(self, role: str | None = None) -> list[Any]:
         ours = [layer for layer in self.viewer.layers if FOLDER in layer.metadata]

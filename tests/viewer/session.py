@@ -4,7 +4,6 @@ import json
 import time
 from pathlib import Path
 
-from qtpy.QtCore import QThreadPool
 from qtpy.QtWidgets import QApplication
 
 import pareg
@@ -16,9 +15,8 @@ def press(button):
     button.click()
     while panel.busy:
         time.sleep(0.1)
-        if not QThreadPool.globalInstance().activeThreadCount():  # drawing without a GPU would slow the job
-            QApplication.processEvents()
-    print(time.process_time(), time.thread_time(), panel.status.text())
+        QApplication.processEvents()
+    print(panel.status.text())
 
 
 def first_row():
