@@ -75,7 +75,7 @@ class Motion(PerFrame):
         """Each frame's coefficients, with lines along `axis` as rows, if its field is a whole spline."""
         field = self.frames
         if isinstance(field, ScanField) and field.axis == (1 if axis is None else axis):
-            return [one.inverse_spline(field.shape[:: -1 if axis == 0 else 1]) for one in field.maps()]
+            return [one.inverse_spline(field.shape[::-1] if axis == 0 else field.shape) for one in field.maps()]
         parts = field.splines() if isinstance(field, ScanField) else [field]
         if not all(isinstance(part, SplineField) and min(part.knots) >= 4 for part in parts):
             return None
@@ -101,7 +101,7 @@ class Motion(PerFrame):
                 Resampler(torch.from_numpy(as_rows(rows, axis))[None, None], "nearest").fill if bounds[0] < 0 else None
             )
             moved = warp_image(
-                rows, splines[frame], shape[:: -1 if axis == 0 else 1], bounds, 0.0 if fill is None else float(fill)
+                rows, splines[frame], shape[::-1] if axis == 0 else shape, bounds, 0.0 if fill is None else float(fill)
             )
             moved = moved if depth is None else cv2.add(moved, 0.0, dtype=depth)
             found[frame, plane] = cv2.transpose(moved) if axis == 0 else moved
@@ -140,7 +140,7 @@ class Motion(PerFrame):
             return (inside(index, self.frame_shape) * (DAMAGED + sound))[:, 0].byte().numpy()
         from pareg.core.spline_warp import covered
 
-        (lines, samples), shape = (size[:: 1 if axis else -1] for size in (self.frame_shape, self.frames.shape))
+        (lines, samples), shape = (size if axis else size[::-1] for size in (self.frame_shape, self.frames.shape))
         grades = DAMAGED + quality.sound((lines, 1) if axis else (1, lines)).flatten(1).byte().numpy()
         found = [covered(grade, samples, spline, shape) for grade, spline in zip(grades, splines, strict=True)]
         return np.array(found if axis else [cv2.transpose(image) for image in found])

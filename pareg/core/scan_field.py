@@ -50,7 +50,8 @@ class ScanField(Field):
         from pareg.core.scan_map import ScanMap  # numba takes a fifth of a second to import
 
         parts = zip(*(values.cpu().numpy() for values in (self.scanner, self.tissue, self.pose)), strict=True)
-        return [ScanMap(*splines, pose + np.eye(2, 3), self.frame_shape[self._order]) for *splines, pose in parts]
+        shape = self.frame_shape if self.axis else self.frame_shape[::-1]
+        return [ScanMap(scanner, tissue, pose + np.eye(2, 3), shape) for scanner, tissue, pose in parts]
 
     def _each(self, places: Tensor, back: bool) -> Tensor:
         given = np.moveaxis(places.detach().cpu().numpy(), 1, -1)[..., self._order]
@@ -65,7 +66,7 @@ class ScanField(Field):
 
     def splines(self) -> list[SplineField]:
         """Each frame's field as one fine spline, which is what frames are resampled along."""
-        found = [one.inverse_spline(self.shape[self._order]) for one in self.maps()]
+        found = [one.inverse_spline(self.shape if self.axis else self.shape[::-1]) for one in self.maps()]
         found = found if self.axis else [values[::-1].swapaxes(1, 2) for values in found]
         return [SplineField(torch.from_numpy(values.copy())[None].to(self.device), self.shape) for values in found]
 

@@ -45,8 +45,8 @@ def _review(
     """Of the part of the canvas that the reference frame covers, so that figures compare between canvases."""
     raw, window = case.stacks[0], [slice(-at, n - at) for at, n in zip(corner, case.stacks[0].shape, strict=True)]
 
-    def reader(stack: Stack, *part: slice) -> Callable[[int], torch.Tensor]:
-        return lambda number: stabilizer.structural(stack.read(number, number + 1)[..., *part])[0, 0].cpu()
+    def reader(stack: Stack, rows: slice = slice(None), columns: slice = slice(None)) -> Callable[[int], torch.Tensor]:
+        return lambda number: stabilizer.structural(stack.read(number, number + 1)[..., rows, columns])[0, 0].cpu()
 
     def motions(start: int, stop: int) -> Motion:
         motion = outcome.motion_of(start, stop)

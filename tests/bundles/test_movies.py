@@ -113,11 +113,11 @@ def test_postprocessing_can_read_the_corrected_movie(run, short, tmp_path):
     ids=["voxelmorph-mutual-information", "localnet-local-ncc"],
 )
 def test_monais_networks_and_losses_learn_to_register(run, tmp_path, network, loss):
-    """A shift alone, which is where the network starts, leaves 1.26 px."""
+    """An untrained network leaves about 1.4 px."""
     movie, stack = Ear(5, (96, 192), density=2).movie(8), tmp_path / "movie.npy"
     np.save(stack, movie.frames)
     parts = {"network_def": network, "inferer::shrinks": [2, 1]}
-    schedule = {"epochs": 1, "steps": 80, "batch_size": 1, "learning_rate": 0.005}
+    schedule = {"epochs": 1, "steps": 160, "batch_size": 1, "learning_rate": 0.002}
     model = run("frames/train", stacks=stack, **parts, **schedule, **{"loss::similarity": loss}) / "model.pt"
     saved = pareg.load(run("frames/inference", stack=stack, model=model, **parts))
     assert movie.error(saved.motion) < 1.1

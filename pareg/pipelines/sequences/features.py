@@ -17,7 +17,8 @@ from pareg.pipelines.sequences.cleaning import Cleaned
 
 SMOOTHING, HIGH_PASS = 0.9, 5.0
 """The sigmas of the band, in grains."""
-COARSEST_SIDE, MOST_LEVELS = 16, 3
+COARSEST_SIDE, MOST_LEVELS = 32, 3
+"""Strips of shorter lines hold too little, and slide along wide vessels."""
 NOISE_AREA = 3.2
 """About this many neighbouring features share their noise."""
 MIN_EVIDENCE = 4.0
@@ -121,7 +122,7 @@ def pyramid(image: np.ndarray, count: int) -> list[np.ndarray]:
 
 @compiled
 def _products(first: np.ndarray, second: np.ndarray) -> tuple[float, float, float, float]:
-    both = firsts = seconds = count = 0.0
+    both = firsts = seconds = count = np.float64(0)
     zero, one = np.float32(0), np.float32(1)
     for i in range(len(first)):
         row, other, sums = first[i], second[i], (zero, zero, zero, zero)

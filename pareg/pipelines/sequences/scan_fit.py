@@ -19,7 +19,7 @@ SETTLED = (0.25, 0.25, 0.2)
 """A level ends once the scanner's motion changes by less than this share of its pixel."""
 SLACK, OUTLIER = 0.1, 6.0
 """See `tile_terms`; the slack is in each level's pixels."""
-WALL_REACH, WALL_WEIGHT, WALL_BEND, WALL_NOISE, WALL_TRUST = 64, 300.0, 0.015, 0.08, 1e-5
+WALL_REACH, WALL_WEIGHT, WALL_BEND, WALL_NOISE, WALL_TRUST = 64, 300.0, 0.007, 0.08, 1e-5
 """See `distrust_walls`; lengths are in grains. With the trust that is left, walls alone can only shift a frame."""
 MOST_STRAIN, ONE_WAY, STRICT_WALL_WEIGHT = 0.04, 0.5, 3.0
 """A fit that strains the tissue more, on evidence that points this much one way, is made again with this weight."""
@@ -55,6 +55,9 @@ class ScanFit:
     wall_weight: float = WALL_WEIGHT
     jitter: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """How much further along itself each line of the finest level looks, in pixels; empty if none does."""
+
+    lines: np.ndarray = field(init=False)
+    """The `line_sums` that were taken last."""
 
     def start(self) -> None:
         """Set the unknowns `x` from the strips' shifts."""

@@ -136,7 +136,7 @@ class ScanModel:
         spectra, shares = np.empty((2, self.size, len(middles)))
         for index, group, weights in chains:
             differences = [np.diff(np.eye(len(index)), order, 0) for order in range(len(weights))]
-            form = sum(weight * steps.T @ steps for weight, steps in zip(weights, differences, strict=True))
+            form = np.sum([weight * steps.T @ steps for weight, steps in zip(weights, differences, strict=True)], 0)
             i, j = np.triu(form).nonzero()
             entries.append((index[i], index[j], form[i, j]))
             groups[index], spectra[index] = group, np.polyval(weights[::-1], 2 - 2 * np.cos(middles))
@@ -154,8 +154,8 @@ class ScanModel:
 
     def sampling(self, lines: np.ndarray, samples: np.ndarray) -> Sampling:
         modes = dense(taps_at(samples, len(self.mode_splines), self.shape[1])) @ self.mode_splines
-        taps = (taps_at(lines, knots, self.shape[0]) for knots in self.knots)
-        return Sampling(*taps, np.ascontiguousarray(np.pad(modes.T, ((0, 0), (0, 2 * LANES))), np.float32))
+        scanner, tissue = (taps_at(lines, knots, self.shape[0]) for knots in self.knots)
+        return Sampling(scanner, tissue, np.ascontiguousarray(np.pad(modes.T, ((0, 0), (0, 2 * LANES))), np.float32))
 
     def _scale(self, level: int) -> Scale:
         pixel, tile = self.grain << level, TILE_SHAPES[level]

@@ -95,7 +95,7 @@ class Scanner:
 def likeness(first: np.ndarray, second: np.ndarray) -> float:
     """The evidence, in standard errors, that two images of features show the same under some shift."""
     spectra = [cv2.dft(flattened(np.ascontiguousarray(image))) for image in (first, second)]
-    scores = cv2.idft(cv2.mulSpectrums(*spectra, 0, conjB=True), flags=cv2.DFT_SCALE)
+    scores = cv2.idft(cv2.mulSpectrums(spectra[0], spectra[1], 0, conjB=True), flags=cv2.DFT_SCALE)
     # The scores at other shifts are a sample of chance, which holds for streaks and patterns too.
     chance = max(1.48 * float(np.median(np.abs(scores[::3, ::3]))), 0.1 * np.sqrt(NOISE_AREA * scores.size))
     return float(scores.max()) / chance
@@ -114,7 +114,7 @@ def backward_flips(axis: int, pairs: Sequence[tuple[Features, Features]], known:
     """The flips that make the second frames of these pairs like the first. If not `known`, there may be none."""
 
     def evidence(flips: Flips) -> float:
-        axes = tuple(np.flatnonzero(flips[:: 1 if axis else -1]))
+        axes = tuple(np.flatnonzero(flips[:: 1 if axis else -1]).tolist())
         return float(np.median([likeness(_telling(a), np.flip(_telling(b), axes)) for a, b in pairs])) if pairs else 0
 
     across = (axis == 1, axis == 0)
@@ -181,7 +181,7 @@ def _with_grain(scanner: Scanner, images: Sequence[np.ndarray]) -> Scanner:
         if surest > SURE and evidence <= COARSER * surest:
             break
         if evidence > COARSER * surest or surest <= 0:
-            best, surest = tried, max(evidence, 0)
+            best, surest = tried, max(float(evidence), 0.0)
     return best
 
 
