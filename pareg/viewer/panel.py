@@ -94,7 +94,7 @@ class Panel(QWidget):
             return
         self._set_busy(True)
         self.status.setText("Working...")
-        handlers = {"returned": show, "errored": self._fail, "finished": lambda: self._set_busy(False)}
+        handlers: dict[str, Any] = {"returned": show, "errored": self._fail, "finished": lambda: self._set_busy(False)}
         create_worker(job, _connect=handlers, _start_thread=True)
 
     def _set_busy(self, busy: bool) -> None:
