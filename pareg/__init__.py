@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pareg.pipelines.sequences.stabilizer import Stabilizer as Stabilizer
     from pareg.viewer.window import view as view
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {
     "Deformation": "core.deformation",
     "Grid": "core.grid",
