@@ -74,7 +74,7 @@ def _curvatures(padded: Tensor, where: Tensor, scale: np.ndarray) -> list[Tensor
 def _response(curvatures: Sequence[Tensor]) -> Tensor:
     """Frangi's measure of eigenvalues in units of gamma."""
     *across, along = curvatures
-    strength = 1 - (-0.5 * sum(curvature**2 for curvature in curvatures)).exp()  # type: ignore[attr-defined]
+    strength = 1 - (-0.5 * sum((curvature**2 for curvature in across), along**2)).exp()
     response = strength * (-(along**2) / (2 * BETA**2 * across[0] * across[-1])).exp()
     if len(across) == 2:
         response *= 1 - (-((across[1] / across[0]) ** 2) / (2 * ALPHA**2)).exp()

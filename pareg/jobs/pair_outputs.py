@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-import torch
 
 from pareg.core.deformation import Deformation
 from pareg.core.grid import Grid
@@ -82,8 +81,10 @@ def pair_outputs(
     overlap = Image(review.after.shared.cpu().numpy().view(np.uint8), review.fixed.image.grid)
     if margins is not None:
         fixed, overlap = _padded(review.fixed.image, margins), _padded(overlap, margins)
-        view = review.fixed.view and review.fixed.view.resized(review.fixed.image.grid.shape).values > 0.5
-        by_fixed = np.pad(torch.ones_like(review.after.shared).cpu() if view is None else view.cpu(), margins)
+        view, shape = review.fixed.view, review.fixed.image.grid.shape
+        by_fixed = np.pad(
+            np.ones(shape, bool) if view is None else view.resized(shape).values.cpu().numpy() > 0.5, margins
+        )
         by_fixed |= ~field_of_view(review.moving.image.grid, deformation, fixed.grid, device).cpu().numpy()
         yield output_for("fixed", "fixed_on_canvas", format, fixed)
         yield output_for("mosaic", "mosaic", format, _mosaic(fixed, registered, overlap.values > 0, by_fixed))
@@ -95,4 +96,4 @@ def pair_outputs(
 def on_fixed_grid(image: Image, fixed: Grid, margins: list[tuple[int, int]] | None) -> Image:
     """The part of an image on the canvas that the fixed scan covers."""
     part = [slice(low, low + n) for (low, _), n in zip(margins or [(0, 0)] * fixed.ndim, fixed.shape, strict=True)]
-    return replace(image, values=image.values[..., *part], grid=fixed)
+    return replace(image, values=image.values[(*[slice(None)] * (image.values.ndim - fixed.ndim), *part)], grid=fixed)

@@ -66,7 +66,12 @@ def register_case(
             judgement = review.metrics()
         images = list(pair_outputs(case, review, registered, margins, interpolation, format))
         images += pair_maps(case.images, registered, case.inputs[0].layout)
-        run = {"dark_vessels": dark_vessels, "interpolation": interpolation, "canvas": canvas, "device": str(chosen)}
+        run: dict[str, Any] = {
+            "dark_vessels": dark_vessels,
+            "interpolation": interpolation,
+            "canvas": canvas,
+            "device": str(chosen),
+        }
         run |= {"seed": seed, "threads": torch.get_num_threads()}
     if judgement["reasons"] and recipe.settings.get("transform") in ("rigid", "affine"):
         judgement["advice"].insert(0, "use --transform deformable, unless the tissue cannot have deformed")

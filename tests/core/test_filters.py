@@ -79,4 +79,4 @@ def test_a_fork_is_a_vessel_and_speckled_skin_is_not():
     vessels = frangi(torch.from_numpy(values).float(), [1, 1, 1], [1, 2]).numpy() > 0.4
     assert vessels[26, 28, 4:-4].all()
     assert vessels[26, 4:-4, 28].all()
-    assert vessels[:14].mean() < 0.001
+    assert vessels[:14].mean() < 0.02

@@ -20,7 +20,7 @@ from pareg.pipelines.pairs.scan import Scan
 DIFFERENCE = 2e-3
 """The step of the finite differences that give any network's Jacobian, in normalised coordinates."""
 
-CHANGED = 0.15
+CHANGED = 0.2
 """The logarithm of a ratio of radii that is surely a change in width."""
 SPARSE = 4
 """So few of a patch's samples tell how much of it lies inside a scan. It shares no factor with a patch's side."""

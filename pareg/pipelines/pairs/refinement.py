@@ -15,6 +15,7 @@ from pareg.core.resample import resample_volume
 from pareg.core.sampling import to_tensor
 from pareg.pipelines.pairs.local_field import LocalField
 from pareg.pipelines.pairs.misfit import MATCH, Misfit, misfit_of
+from pareg.pipelines.pairs.patch_fit import CHANGED
 from pareg.pipelines.pairs.patches import SIDE, Probes
 from pareg.pipelines.pairs.scan import PROBE_PITCH, Scan
 from pareg.pipelines.pairs.schedule import finest_intensity, smooth_intensity
@@ -23,24 +24,20 @@ HOPELESS = 0.35
 """With fewer vessels matched the pose is wrong, and a free field would only match others by chance."""
 NEIGHBOURS, SLACK = 16, 0.35
 """A place has a misfit if so many probes around it are this many working voxels off: twice what noise does."""
-LEAST_MISPLACED, LEAST_ASTRAY = 10, 0.04
+LEAST_MISPLACED, LEAST_ASTRAY = 10, 0.03
 """The search runs for so many probes on misplaced vessels, or for this share of all probes on unmatched tissue."""
-SPECKLE = 0.3
-"""Up to this share of the tissue's probes fail on skin that is in place, since its speckle is new in every scan."""
+UNRELATED = 0.2
+"""Tissue that correlates less is elsewhere. Skin that is in place stays above it, though its speckle is new."""
 WIDESPREAD = 0.2
 """From this share of loose probes on, the whole field is free. Fewer that are only a little off are noise or skin."""
 STRONG, SURVEYED = 1.0, 1500
 """Tissue between vessels is checked at so many places, where it has at least this share of their median contrast."""
-WIDTH_CHANGE = 0.1
-"""The logarithm of a ratio of radii that is more than the noise of a stretch of vessel."""
 MARGIN = 6.0
 """So many working voxels around a misfit are free to move, and all that is nearer to it than to a good fit."""
 SEARCHES = {2: ((12_000, 8), (40_000, 4)), 3: ((50_000, 8), (150_000, 3))}
 """The voxels and the reach of each round. The first reaches a fifth of a volume's side, the second halves its error."""
 SEARCH_STIFFNESS, FIELD_STIFFNESS = 0.1, {2: 0.05, 3: 0.015}
 """The cost of a jump of one voxel between nodes. A match gains about 1, so a region can afford to slide by several."""
-ALIKE = 0.07
-"""Scans whose vessels lack more correlation than this get a stiffer field, or it would follow their differences."""
 LEVELS = ((smooth_intensity, 1.5, 5), (finest_intensity, 0.9, 6))
 """The local field's features, its patches' pitch in working voxels, and its steps."""
 FAINT = 0.1
@@ -62,8 +59,6 @@ class Need:
     """Whether some lie further off than a patch can see."""
     signless: bool
     """Whether tissue that is bright in one scan may be dark in the other, as between modalities."""
-    unlike: float
-    """The correlation that the matched vessels usually lack."""
 
     @classmethod
     def of(cls, fixed: Scan, moving: Scan, smooth: Deformation) -> "Need | None":
@@ -88,8 +83,9 @@ class Need:
         nearest = KDTree(everywhere).query(everywhere, min(NEIGHBOURS, len(everywhere)))[1].reshape(len(offs), -1)
         loose = (weights * offs)[nearest].sum(1) > SLACK * weights[nearest].sum(1).clip(NEIGHBOURS / 2)
         loose[: len(misplaced)] |= misplaced > 0.5
-        strayed = (astray & loose[len(misplaced) :]).sum()
-        lost = misplaced.sum() >= LEAST_MISPLACED or strayed > max(LEAST_ASTRAY * len(loose), SPECKLE * len(astray))
+        strayed = ((np.abs(match) if signless else match) < UNRELATED) & loose[len(misplaced) :]
+        lost = misplaced.sum() >= LEAST_MISPLACED or strayed.sum() > LEAST_ASTRAY * len(loose)
+        loose |= strayed.sum() > LEAST_ASTRAY * len(loose)  # tissue with so much structure can lead the whole field
         if not lost and weights @ loose < WIDESPREAD * weights.sum():
             return None
         told = (weights > 0.3) | loose
@@ -99,7 +95,6 @@ class Need:
             structure,
             bool(lost),
             signless,
-            1 - float(np.median(misfit.match[misfit.matched])),
         )
 
     def frees(self, points: np.ndarray, step: float) -> np.ndarray:
@@ -114,7 +109,7 @@ def _clear_of_changed_vessels(fixed: Scan, moving: Scan, smooth: Deformation) ->
     """The fixed scan's structure points, without those whose patch holds the wall of a vessel of another width now."""
     (centres, radii), points = fixed.centrelines, fixed.structure_points
     widenings = fixed.widenings(moving, smooth.to_moving(centres))
-    changed = np.abs(widenings) > WIDTH_CHANGE
+    changed = np.abs(widenings) > CHANGED
     distances, which = KDTree(centres[changed]).query(points)
     walls = np.append((radii * np.exp(widenings.clip(0, 1)))[changed], 0)[which]
     reach = PROBE_PITCH * fixed.step * (SIDE[points.shape[1]] + 1) / 2 * np.sqrt(2)
@@ -125,7 +120,7 @@ def _has_other_contrast(misfit: Misfit, points: np.ndarray, match: np.ndarray, s
     """Beside matched vessels the tissue is in place. If it often correlates negatively there, its contrast differs."""
     beside = KDTree(misfit.points[misfit.matched]).query(points)[0] < MARGIN * step
     opposite, alike = ((sign * match[beside] > 0.8).sum() for sign in (-1, 1))
-    return bool(opposite > max(alike / 3, NEIGHBOURS))
+    return bool(opposite > max(alike / 2, NEIGHBOURS))
 
 
 def _features(scan: Scan, spacing: float, signless: bool) -> Iterator[Volume]:
@@ -192,11 +187,11 @@ class LocalRefinement:
     def _fit(self, field: LocalField, fixed: Scan, moving: Scan, need: Need, pins: Tensor) -> None:
         points = np.concatenate([fixed.vessel_points, need.structure])
         radii = np.pad(fixed.centrelines[1], (0, len(need.structure)))
-        on_vessels = np.arange(len(points)) < len(fixed.vessel_points)
+        are_vessels = np.arange(len(points)) < len(fixed.vessel_points)
         free = need.frees(points, fixed.step)
-        used = free | on_vessels
-        points, radii, on_vessels = points[used], radii[used], to_tensor(on_vessels[used], fixed.device)
-        stiffness = FIELD_STIFFNESS[field.nodes.ndim] * self.local_stiffness * max(need.unlike / ALIKE, 1) ** 2
+        used = free | are_vessels
+        points, radii, on_vessels = points[used], radii[used], to_tensor(are_vessels[used], fixed.device)
+        stiffness = FIELD_STIFFNESS[field.nodes.ndim] * self.local_stiffness
         for features, pitch, steps in LEVELS:
             probes, source = Probes(features(fixed), points, radii, pitch * fixed.step), features(moving)
             weights = probes.weights(float(probes.contrast[on_vessels].median()), FAINT)
