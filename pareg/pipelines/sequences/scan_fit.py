@@ -21,10 +21,13 @@ SLACK, OUTLIER = 0.1, 6.0
 """See `tile_terms`; the slack is in each level's pixels."""
 WALL_REACH, WALL_WEIGHT, WALL_BEND, WALL_NOISE, WALL_TRUST = 64, 300.0, 0.007, 0.08, 1e-5
 """See `distrust_walls`; lengths are in grains. With the trust that is left, walls alone can only shift a frame."""
-MOST_STRAIN, ONE_WAY, STRICT_WALL_WEIGHT = 0.04, 0.5, 3.0
-"""A fit that strains the tissue more, on evidence that points this much one way, is made again with this weight."""
+MOST_STRAIN, ONE_WAY, ONLY_ONE_WAY = 0.04, 0.5, 0.85
+STRICT_WALL_WEIGHT, STRICT_WALL_BEND = 3.0, 0.06
+"""A fit is made again with these limits if its evidence points only one way, or mostly so and strains the tissue."""
 FAINT = 0.3
 """With less structure, the direction of a frame's noise would pass for a wall's, and walls are too weak to harm."""
+FAINT_SPREAD, FAINT_TILES = 0.1, 0.4
+"""In a faint frame, more than the second share of the tiles has the first share of the best one's curvature."""
 FIRST_VARIANCES = {SCAN_ACROSS: 0.05, SCAN_ALONG: 0.05, TURN: 0.05, ZOOM: 0.05, BEND: 1.0}
 """In squared grains, until a movie's own are known."""
 LEARNING_STEPS, LEARNED = 3, 3.0
@@ -52,7 +55,8 @@ class ScanFit:
     view: View
     variances: np.ndarray
     stiffness: float = 1.0
-    wall_weight: float = WALL_WEIGHT
+    strict: bool = False
+    """Whether walls get the strict limits."""
     jitter: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """How much further along itself each line of the finest level looks, in pixels; empty if none does."""
 
@@ -74,6 +78,13 @@ class ScanFit:
     def _places(self, level: int, jitter: np.ndarray) -> np.ndarray:
         return scan_step.places(self.x, self.model.unknowns, self.model.scales[level], self.view.margin, jitter)
 
+    def _is_faint(self) -> bool:
+        """A lone vessel that runs nearly along the lines has little structure too, but all of it in a few tiles."""
+        if self.frame.structure > FAINT:
+            return False
+        weights = self.terms[..., HYY] + self.terms[..., HXX]
+        return bool(np.mean(weights > FAINT_SPREAD * weights.max()) > FAINT_TILES)
+
     def compare(self, level: int) -> None:
         """Set the tiles' `sums` and `terms` for the present unknowns."""
         scale, at = self.model.scales[level], self._places(level, self.jitter[: 0 if level else None])
@@ -84,10 +95,10 @@ class ScanFit:
             self.terms,
             reach,
             (
-                self.wall_weight,
-                WALL_BEND,
+                STRICT_WALL_WEIGHT if self.strict else WALL_WEIGHT,
+                STRICT_WALL_BEND if self.strict else WALL_BEND,
                 WALL_NOISE / self.model.grain**2,
-                WALL_TRUST if self.frame.structure > FAINT else 1.0,
+                1.0 if self._is_faint() else WALL_TRUST,
             ),
         )
         self.level = level
@@ -184,18 +195,18 @@ class ScanFit:
 
 
 def _may_have_followed_walls(fit: ScanFit) -> bool:
+    yy, yx, xx = ((fit.terms[..., k] * fit.terms[..., TRUST]).sum() for k in (HYY, HYX, HXX))
+    if (directed := np.hypot(yy - xx, 2 * yx) / (yy + xx + 1e-20)) < ONE_WAY:
+        return False
     tissue, shape = fit.model.scan_map(fit.x, np.eye(2, 3)).tissue, fit.model.shape
     strains = [np.diff(tissue[axis], axis=axis) * (tissue.shape[1 + axis] - 3) / shape[axis] for axis in (0, 1)]
-    if max(np.vdot(strain, strain) / strain.size for strain in strains) < MOST_STRAIN**2:
-        return False
-    yy, yx, xx = ((fit.terms[..., k] * fit.terms[..., TRUST]).sum() for k in (HYY, HYX, HXX))
-    return bool(np.hypot(yy - xx, 2 * yx) > ONE_WAY * (yy + xx))
+    return bool(directed > ONLY_ONE_WAY or max(np.square(strain).mean() for strain in strains) > MOST_STRAIN**2)
 
 
 def fit_fully(fit: ScanFit) -> None:
     """Gauss-Newton from the coarsest level to the finest."""
     start, variances = fit.x.copy(), fit.variances.copy()
-    for fit.wall_weight in (WALL_WEIGHT, STRICT_WALL_WEIGHT):
+    for fit.strict in (False, True):
         fit.x, fit.variances = start.copy(), variances.copy()
         for level in range(len(fit.model.scales) - 1, -1, -1):
             fit.settle(level)

@@ -148,7 +148,7 @@ def tile_terms(sums: np.ndarray, pixel: int, slack: float, outlier: float) -> np
     for row in range(rows):
         for column in range(columns):
             power, count = power + sums[row, column, FF], count + sums[row, column, COUNT]
-    least, slack = np.float32(2e-3 * power / count), np.float32(slack * slack)
+    least, slack = np.float32(2e-3 * power / count), np.float32(slack * slack)  # type: ignore[assignment]
     one, two = np.float32(1), np.float32(2)
     for row in range(rows):
         for column in range(columns):
@@ -351,13 +351,13 @@ def step(
     for entry in range(len(values)):
         i, j = rows[entry], columns[entry]
         energies[groups[i]] += values[entry] * x[i] * x[j] * (1 if i == j else 2)
-    freedom, largest = 2.0, 0.0
+    in_all, largest = 2.0, 0.0
     for group in range(len(variances)):
         learned, before = energies[group] / (SCEPTICISM * freedoms[group] + 1e-12), variances[group]
-        variances[group], freedom = (
+        variances[group], in_all = (
             min(max(learned, before / LEARNING_RATE), before * LEARNING_RATE),
-            freedom + freedoms[group],
+            in_all + freedoms[group],
         )
     for i in scanner:
         largest = max(largest, abs(change[i]) * min(evident[i], 1.0))
-    return freedom, largest
+    return in_all, largest
