@@ -18,6 +18,8 @@ MIN_MATCH = 0.35
 """A frame is bad below this share of the correlation that its own noise allows."""
 CHANCE_MATCH = 0.15
 """A fit to other tissue reaches about this mean correlation of tiles."""
+MANY_TILES = 200
+"""Over this many, the mean correlation of tiles is steady."""
 LEAST_SEEN = 0.1
 """And if less than this share of it lies on the reference."""
 LONE_VESSEL, SAME_PLACES = 0.7, 0.6
@@ -112,8 +114,10 @@ def match_of(fit: ScanFit) -> Judgement:
     evidence = match * (count / NOISE_AREA) ** 0.5
     # Each unknown that is fitted to noise gains about one squared error, and the search as many again.
     chance = (MIN_EVIDENCE**2 + 2 * fit.freedom) ** 0.5
-    bad = evidence < chance or count < LEAST_SEEN * fit.frame.levels[fit.level].size
-    bad = bad or (match < MIN_MATCH * max(fit.frame.structure, 0) ** 0.5 and not _matches_by_tiles(fit))
+    bad = evidence < chance or match < MIN_MATCH * max(fit.frame.structure, 0) ** 0.5
+    # Walls that have moved by half a wave can cancel the whole correlation. Only many tiles can overrule that.
+    overruled = evidence >= chance or (fit.sums[..., COUNT] > 0).sum() >= MANY_TILES
+    bad = count < LEAST_SEEN * fit.frame.levels[fit.level].size or (bad and not (overruled and _matches_by_tiles(fit)))
     bad = bool(bad and not _shows_the_same_vessel(fit))
     return replace(Judgement.perfect(fit.frame), match=match, evidence=evidence, bad=bad, error=np.nan, sound=not bad)
 
@@ -200,6 +204,8 @@ def judge(fit: ScanFit) -> Judgement:
         damaged |= _dark_lines(fit, (_around(poor[:, None])[:, 0] > 0).repeat(lines)[: len(finest)], gain, noise)
     dark = damaged.copy()
     for start, stop in _runs(enough & (pooled < TORN_SHARE * usual), TORN_ROWS):
+        if whole.match < MIN_MATCH and _differs_at_walls(fit.sums):  # such walls sink whichever rows they dominate
+            break
         if dark[start * lines : stop * lines].mean() < 0.3 and _is_torn(fit, slice(start, stop)):
             torn[start * lines : stop * lines] = damaged[max(start - 1, 0) * lines : (stop + 1) * lines] = True
 

@@ -15,6 +15,7 @@ from pareg.core.fields import Field
 from pareg.pipelines.sequences.base import SequenceMethod, SequenceRecipe
 from pareg.pipelines.sequences.followers import GrowingReference
 from pareg.pipelines.sequences.frames import rescaled
+from pareg.pipelines.sequences.judgement import match_of
 from pareg.pipelines.sequences.learned import SplineInferer, load_network
 from pareg.pipelines.sequences.preparation import Preparation, clean_frame, prepared
 from pareg.pipelines.sequences.scan_fit import ScanFit
@@ -24,8 +25,8 @@ from pareg.pipelines.sequences.scanner import Flips, Prepared, Scanner
 
 SHIPPED = Path(__file__).with_suffix(".pt")
 """The frame bundle has a copy of its own, so that it can be copied whole."""
-ROUNDS = 2
-"""How often the inferer is asked what motion is left."""
+ROUNDS = 3
+"""How often the inferer is asked what motion is left, unless an answer makes the match worse."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,13 +53,20 @@ class UNetRecipe(SequenceRecipe):
         @torch.inference_mode()
         def refine(fit: ScanFit) -> None:
             frame, level = fit.frame, min(1, len(fit.model.scales) - 1)
+            best = -np.inf
             for _ in range(ROUNDS):
+                before = fit.x
                 images = frame.pictures[0], fit.in_frame(fit.view.pictures[0])
                 pair = np.array([rescaled(image, frame.picture_shape) for image in images])
                 pair[1] = np.where(np.isnan(pair[1]), pair[0], pair[1])  # what was never seen asks for no motion
                 field = self.inferer(torch.from_numpy(pair.swapaxes(1, 2).copy())[None].to(device), network)
                 left = field.dense(fit.model.tiles(level)[::-1])[0].float().cpu().numpy()[::-1].transpose(2, 1, 0)
                 fit.step(level, np.nan_to_num(left) * frame.shape / frame.picture_shape)
+                fit.compare(level)
+                if (match := match_of(fit).match) < best:
+                    fit.x = before
+                    break
+                best = match
             fit.compare(0)
 
         return GrowingReference(
