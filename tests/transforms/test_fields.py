@@ -48,7 +48,7 @@ def data():
 @pytest.mark.parametrize("keys", [["field"], ["field", "image"]], ids=" and ".join)
 def test_a_reshaped_field_means_the_same(data, reshaping, keys):
     data = decollate_batch(list_data_collate([RESHAPINGS[reshaping](keys)(data)]))[0]
-    assert error(transforms.ApplyDeformationd("image")(data)["image"], bent) < 0.01
+    assert error(transforms.ApplyDeformationd("image", interpolation="linear")(data)["image"], bent) < 0.01
     if "image" in keys:
         field = transforms.ReorientFieldd("field")(data)["field"]
         assert error(Warp()(data["image"][None], field[None])[0], bent) < 0.01

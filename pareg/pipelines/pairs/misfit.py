@@ -20,8 +20,8 @@ FAINT = 0.25
 """Of the contrast that a quarter of the probes exceed, which clutter does not lower: this much counts half."""
 MISMATCH_SHIFT = 4.0
 """The error, in widths of the probe, for each unit of correlation that it lacks: what blurs a match hides a shift."""
-NEIGHBOURS = 32
-"""Probes that make a neighbourhood: about 100 working voxels of vessel, more than a lost branch has."""
+NEIGHBOURS = 48
+"""Probes that make a neighbourhood: about 150 working voxels of vessel, twice what a lost branch has."""
 SUSPECT, LOST_TRACK = 0.4, 0.75
 """If both scans leave these shares of a neighbourhood unmatched, it begins to be, and surely is, misplaced."""
 GROSS = 8.0

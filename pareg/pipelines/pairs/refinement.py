@@ -24,8 +24,8 @@ HOPELESS = 0.35
 """With fewer vessels matched the pose is wrong, and a free field would only match others by chance."""
 NEIGHBOURS, SLACK = 16, 0.35
 """A place has a misfit if so many probes around it are this many working voxels off: twice what noise does."""
-LEAST_MISPLACED, LEAST_ASTRAY = 10, 0.03
-"""The search runs for so many probes on misplaced vessels, or for this share of all probes on unmatched tissue."""
+LEAST_MISPLACED, LEAST_ASTRAY = 0.02, 0.03
+"""The search runs for this share of misplaced vessels, or of probes on unmatched tissue. Lost branches make less."""
 UNRELATED = 0.2
 """Tissue that correlates less is elsewhere. Skin that is in place stays above it, though its speckle is new."""
 WIDESPREAD = 0.2
@@ -84,10 +84,12 @@ class Need:
         loose = (weights * offs)[nearest].sum(1) > SLACK * weights[nearest].sum(1).clip(NEIGHBOURS / 2)
         loose[: len(misplaced)] |= misplaced > 0.5
         strayed = ((np.abs(match) if signless else match) < UNRELATED) & loose[len(misplaced) :]
-        lost = misplaced.sum() >= LEAST_MISPLACED or strayed.sum() > LEAST_ASTRAY * len(loose)
-        loose |= strayed.sum() > LEAST_ASTRAY * len(loose)  # tissue with so much structure can lead the whole field
+        tissue_astray = strayed.sum() > LEAST_ASTRAY * len(loose)
+        loose |= tissue_astray  # tissue with so much structure can lead the whole field
+        lost = tissue_astray or misplaced.sum() > LEAST_MISPLACED * misfit.weights.sum()
         if not lost and weights @ loose < WIDESPREAD * weights.sum():
             return None
+        lost |= misplaced.sum() > 1  # once the stages run anyway, any misplaced vessel is worth the search
         told = (weights > 0.3) | loose
         return cls(
             everywhere[told],
