@@ -43,7 +43,7 @@ def _result(result: "Result", out: str) -> bool:
     print(f"{out}: estimated in {seconds['estimate']:.1f} s, {seconds['total']:.1f} s in all")
     failed = result.verdict == "failed"
     verdict = "; ".join([f"verdict: {result.verdict}", *result.reasons])
-    advice = [f"try: {step}" for step in getattr(result, "advice", [])]
+    advice = [f"try: {step}" for step in result.advice]
     print(verdict, *advice, sep="\n", file=sys.stderr if failed else sys.stdout)
     return not failed
 

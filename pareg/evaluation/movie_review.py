@@ -16,11 +16,13 @@ from pareg.core.quality import Quality
 from pareg.core.runtime import Result, in_threads
 from pareg.core.vesselness import VESSEL_LEVEL, frangi
 from pareg.evaluation import movie_metrics
+from pareg.evaluation.line_jitter import jitter_left
 from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
 from pareg.evaluation.movie_verdict import FrameFigures
 from pareg.pipelines.sequences.frames import rescaled
 
 SHOWN_FRAMES, SCORED_FRAMES = 64, 5
+JITTER_FRAMES = 3
 THUMBNAIL_PIXELS = 90_000
 STAGES = ("before", "after")
 
@@ -109,6 +111,14 @@ class MovieReview:
         raw = self.frame["before"](number)
         return raw, replace(self.motion(number).lines, flips=None).correct(raw[None, None])[0, 0]
 
+    def _jitter_left(self) -> float:
+        """Along either axis, since heavy jitter also hides which way the lines run."""
+        found = []
+        for number in _evenly(self.shown, JITTER_FRAMES).tolist():
+            lined = self.motion(number).lines.correct(self.frame["before"](number)[None, None])[0, 0].numpy()
+            found.append(max(jitter_left(lined, axis) for axis in (0, 1)))
+        return float(np.mean(found))
+
     def _line_scores(self) -> dict[str, dict[str, float | None]]:
         if self.line_axis is None:
             return {stage: {} for stage in STAGES}
@@ -152,7 +162,7 @@ class MovieReview:
         for stage in STAGES if len(self.shown) > 1 else ():
             scores[stage]["mi"] = float(self.information[stage][np.triu_indices(len(self.shown), 1)].mean())
         return {
-            **self.figures.judged(spread["folded"]),
+            **self.figures.judged(spread["folded"], self._jitter_left()),
             "unit": "pixel",
             "before": scores["before"],
             "after": scores["after"] | spread,

@@ -9,8 +9,6 @@ from pareg.io.result import Result
 
 class MovieResult(Result):
     kind: Literal["movie"] = "movie"
-    advice: list[str] = Field(default_factory=list)
-    """What to try if the verdict is not `ok`."""
     frames: int
     bad_frames: list[int]
     weak_frames: list[int] = Field(default_factory=list)

@@ -22,8 +22,6 @@ class Region(BaseModel):
 
 class PairResult(Result):
     kind: Literal["pair"] = "pair"
-    advice: list[str] = Field(default_factory=list)
-    """What to try, if the verdict is not `ok`."""
     regions: list[Region] = Field(default_factory=list)
     """The worst first."""
     found_dark_vessels: tuple[bool, bool] | None = None

@@ -8,18 +8,19 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from pareg import __version__
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout
 
 FORMAT_VERSION = 2
-LIBRARIES = ("pareg", "torch", "numpy", "numba", "opencv-python-headless", "SimpleITK", "itk-elastix", "monai")
+LIBRARIES = ("torch", "numpy", "numba", "opencv-python-headless", "SimpleITK", "itk-elastix", "monai")
 Verdict = Literal["ok", "doubtful", "failed"]
 Scores = dict[str, float | None]
 """Figures by the names of docs/metrics.md; one that is undefined is None."""
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
+    found = {"python": platform.python_version(), "pareg": __version__}
     for name in LIBRARIES:
         with suppress(PackageNotFoundError):
             found[name] = version(name)
@@ -47,6 +48,8 @@ class Result(BaseModel):
     kind: str
     verdict: Verdict
     reasons: list[str]
+    advice: list[str] = []
+    """What to try, for a verdict below `ok`."""
     notes: list[str] = []
     """What was left out of the inputs, or amiss with them."""
     estimated_error: float | None = None

@@ -178,6 +178,6 @@ def summarise(result: Result, grid: Grid | None = None, interval_s: float | None
         HEADLINES[result.verdict].format(job),
         _errors(result, grid),
         _cautions(result, grid, interval_s),
-        list(map(sentence, getattr(result, "advice", ()))),
+        list(map(sentence, result.advice)),
         list(map(sentence, result.notes)),
     )

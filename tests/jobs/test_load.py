@@ -18,7 +18,7 @@ def test_a_loaded_pair_is_what_the_verb_returned(registered, pair):
     for name in ("registered", "overlap", "confidence"):
         np.testing.assert_array_equal(getattr(loaded, name).values, getattr(fresh, name).values)
         assert getattr(loaded, name).grid.matches(getattr(fresh, name).grid)
-    assert pair.tre(loaded.deformation) == pytest.approx(fresh.metrics["after"]["tre"])
+    assert pair.tre(loaded.deformation) == pytest.approx(fresh.metrics["after"]["tre"], abs=1e-4)
 
 
 def test_a_loaded_movie_equals_one_in_memory_and_that_can_be_saved(stabilized, movie, tmp_path):

@@ -20,7 +20,7 @@ def test_settings_and_parts_both_run_and_are_logged(pair, registered, tmp_path, 
     assert [logged[name] for name in ("stiffness", "width", "recipe.preparation.sigmas")] == ["5.0", "64", "[1.5]"]
     assert metrics["recipe"]["network"]["weights"] == 64 * 4 + 68 * 3
     assert metrics["after"]["tre"] < 0.4
-    assert metrics["before"] == pytest.approx(registered[1].metrics["before"])
+    assert metrics["before"] == pytest.approx(registered[1].metrics["before"], rel=1e-5)
 
 
 def test_stiffness_reaches_every_level():

@@ -196,7 +196,7 @@ def test_a_verdict_below_ok_shows_and_a_failure_is_not_passed_on(pictures):
     partly[..., 110:] = partly[:, ::-1, 110:][..., ::-1]
     data = transforms.RegisterPaird("moving", patches=600)({"fixed": pictures["fixed"], "moving": partly})
     assert data["moving_verdict"] == "doubtful"
-    assert "vessels" in data["moving_metrics"]["reasons"]
+    assert "mirror image" in data["moving_metrics"]["reasons"]
     assert math.isnan(data["moving_metrics"]["after"]["tre"])
 
 

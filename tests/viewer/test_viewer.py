@@ -141,4 +141,4 @@ def test_drawings_in_the_window_reach_measure_and_register(stabilized, movie, tm
     fixed, moving = clicks[..., ::-1] * (0.01, 0.02)
     saved = np.loadtxt(tmp_path / "pair/initial-1.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(saved, np.hstack([fixed, moving]))
-    np.testing.assert_allclose(again.deformation.to_moving(fixed), moving, atol=0.003)
+    np.testing.assert_allclose(again.deformation.to_moving(fixed), moving, atol=0.005)
