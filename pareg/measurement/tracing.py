@@ -31,7 +31,8 @@ def _links(points: RidgePoints) -> coo_array:
     sideways = np.sqrt((length**2 - np.minimum(*(np.einsum("ni,ni->n", link, end) ** 2 for end in ends))).clip(0))
     slack = np.maximum(np.sqrt(1 - ALIGNED**2) * length, 0.6 * points.sigmas[i])
     good = (np.abs(np.einsum("ni,ni->n", *ends)) > ALIGNED) & (sideways < slack)
-    return coo_array((length[good] + 1e-6 * points.sigmas[i[good]], (i[good], j[good])), (count, count))
+    pairs = np.array([i[good], j[good]], np.int32)  # older releases of SciPy's graph functions take no wider index
+    return coo_array((length[good] + 1e-6 * points.sigmas[i[good]], tuple(pairs)), (count, count))
 
 
 def _paths(links: coo_array) -> Iterator[list[int]]:
