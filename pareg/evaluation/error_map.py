@@ -32,9 +32,18 @@ TOLERANCE = {2: 4.0, 3: 2.0}
 PICTURE_SIDE = 600
 """A picture with more pixels along its longest side shows the same vessels wider, and gets a tolerance to match."""
 VOTERS, LINK = 8, 7.0
-"""A probe is wrong if most of so many nearest ones are. Wrong ones this many working voxels apart are one region."""
+"""A probe is wrong if most of so many nearest ones are. Wrong ones this many working voxels apart are one piece."""
 LEAST_REGION = {2: 30.0, 3: 20.0}
 """The weight of probes that makes a region: a branch of 30 working voxels in both scans, more where vessels cross."""
+LEAST_PIECE, PIECE_LINK = 0.3, 21.0
+"""A tree that the field follows only in part shows in pieces. Those whose matched probes have this share of a region's
+weight join over so many working voxels. Unmatched ones do not, since they may be branches that one scan missed."""
+
+
+def _groups(points: np.ndarray, link: float) -> np.ndarray:
+    """A label for each point, the same for all that steps of `link` connect."""
+    tree = KDTree(points)
+    return connected_components(tree.sparse_distance_matrix(tree, link), directed=False)[1]
 
 
 class ErrorMap:
@@ -94,8 +103,11 @@ class ErrorMap:
         if not wrong.any():
             return []
         points, weights, errors = points[wrong], weights[wrong], errors[wrong]
-        tree = KDTree(points)
-        labels = connected_components(tree.sparse_distance_matrix(tree, LINK * self.step), directed=False)[1]
+        labels = _groups(points, LINK * self.step)
+        matched = np.bincount(labels, weights * self.misfit.matched[told][wrong])
+        joining = matched[labels] >= LEAST_PIECE * LEAST_REGION[points.shape[1]]
+        if joining.any():
+            labels[joining] = len(matched) + _groups(points[joining], PIECE_LINK * self.step)
         found = []
         for label in np.flatnonzero(np.bincount(labels, weights) >= LEAST_REGION[points.shape[1]]):
             part = labels == label

@@ -78,4 +78,8 @@ def test_time_stays_time(tmp_path, name, axes):
     write_image(tmp_path / name, read_image(values, Layout(axes, 0.5, 0.25)))
     stack = Stack(tmp_path / name)
     np.testing.assert_array_equal(stack.read(0, 6), values)
-    assert (stack.plane_axes, stack.interval_s, stack.grid.spacing.tolist()) == (axes[1:-2], 0.25, [0.5, 0.5])
+    assert (stack.plane_axes, stack.interval_s, stack.grid.spacing.tolist()) == (
+        axes[1:-2],
+        0.25,
+        pytest.approx([0.5, 0.5]),
+    )
