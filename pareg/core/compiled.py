@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from pareg.core.lanes import LANES, Lanes, load, store
+from pareg.core.lanes import LANES, Lanes, load, spread, store
 from pareg.core.separable import Taps
 
 # Without the GIL, frames run side by side in plain threads. Numba's own parallel mode stays off:
@@ -21,8 +21,10 @@ def compiled(function: Callable[..., Any]) -> Any:
         return njit(**_OPTIONS)(function)
 
 
+inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+"""For the parts of a compiled function. Python cannot call these, which saves a part of their compilation."""
 inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-"""For the steps inside a compiled loop. Python cannot call these."""
+"""Likewise for the steps inside a loop."""
 
 
 @inlined
@@ -56,10 +58,17 @@ def knot_rows(coefficients: np.ndarray, taps: Taps) -> np.ndarray:
     """Each row of coefficients as a spline at the samples of `taps`, padded."""
     first, weight = taps.first, taps.weight
     rows = np.zeros((len(coefficients), padded_length(len(first))), np.float32)
-    for knot in range(len(rows)):
-        row = coefficients[knot]
-        for sample in range(len(first)):
-            rows[knot, sample] = spline_value(row, np.uint32(first[sample]), weights_at(weight, sample))
+    basis = np.zeros((coefficients.shape[1], rows.shape[1]), np.float32)
+    for sample in range(len(first)):
+        for k in range(4):
+            basis[first[sample] + k, sample] = weight[sample, k]
+    for start in range(0, len(first), LANES):
+        low, high = np.uint32(first[start]), np.uint32(first[min(start + LANES, len(first)) - 1] + 4)
+        for row in range(len(rows)):
+            values = spread(0.0)
+            for knot in range(low, high):
+                values += coefficients[row, knot] * load(basis, knot * basis.shape[1] + start)
+            store(rows, row * rows.shape[1] + start, values)
     return rows
 
 
@@ -71,17 +80,28 @@ def solve_banded(band: np.ndarray, width: int, vector: np.ndarray) -> None:
     used because it would start threads of its own inside ours.
     """
     count, stride = band.shape
-    for i in range(count):
-        inverse = np.float32(1) / max(band[i, 0], np.float32(1e-20))
-        for k in range(1, min(width, count - i)):
-            factor = band[i, k] * inverse
-            if factor != 0:
-                vector[i + k] -= factor * vector[i]
-                source, target = i * stride + k, (i + k) * stride
-                for j in range(0, width - k, LANES):
-                    store(band, target + j, load(band, target + j) - factor * load(band, source + j))
+    inverses, factors = np.empty(count, np.float32), np.zeros(width + 1, np.float32)
+    for i in range(count):  # each row takes in those above it, so that it is written only once
+        above, rest = min(i, width - 1), vector[i]
+        for k in range(np.uint32(1), np.uint32(above + 1)):
+            factors[k] = band[np.uint32(i - k), k] * inverses[np.uint32(i - k)]
+            rest -= factors[k] * vector[np.uint32(i - k)]
+        for j in range(0, width - 1, 2 * LANES):
+            at, last = i * stride + j, min(above, width - 1 - j)
+            near, far, next_near, next_far = load(band, at), load(band, at + LANES), spread(0.0), spread(0.0)
+            for k in range(np.uint32(1), np.uint32(last), np.uint32(2)):
+                one, other = at - k * (stride - 1), at - (k + 1) * (stride - 1)
+                near, far = near - factors[k] * load(band, one), far - factors[k] * load(band, one + LANES)
+                next_near += factors[k + 1] * load(band, other)
+                next_far += factors[k + 1] * load(band, other + LANES)
+            if last % 2:
+                one = at - last * (stride - 1)
+                near, far = near - factors[last] * load(band, one), far - factors[last] * load(band, one + LANES)
+            store(band, at, near - next_near)
+            store(band, at + LANES, far - next_far)
+        vector[i], inverses[i] = rest, np.float32(1) / max(band[i, 0], np.float32(1e-20))
     for i in range(count - 1, -1, -1):
         rest, row, later = np.float32(0), band[i, 1:], vector[i + 1 :]
         for k in range(min(width - 1, len(later))):
             rest += row[k] * later[k]
-        vector[i] = (vector[i] - rest) / max(band[i, 0], np.float32(1e-20))
+        vector[i] = (vector[i] - rest) * inverses[i]

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
@@ -107,27 +107,51 @@ def one_thread() -> Iterator[None]:
         use_threads(threads)
 
 
+def _set_up_thread(threads: int) -> None:
+    torch.get_num_threads()  # or torch would set this thread up later, from the shared setting
+    torch.set_num_threads(threads)
+
+
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Kept, since a new thread must fault its memory in again; per process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, initializer=_set_up_thread, initargs=(1,))
 
-    def alone() -> None:
-        torch.get_num_threads()  # or torch would set this thread up later, from the shared setting
-        torch.set_num_threads(1)
 
-    return ThreadPoolExecutor(threads, initializer=alone)
+@contextmanager
+def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Iterator[Result]]:
+    """The results of `in_threads`, each as soon as it is there. Work that has not begun by the end is dropped."""
+    threads = torch.get_num_threads()
+    if threads == 1 or len(items) == 1:
+        yield map(work, items)
+        return
+    cv2.setNumThreads(1)
+    futures = [_pool(threads, os.getpid()).submit(work, item) for item in items]
+    try:
+        yield map(Future.result, futures)
+    finally:
+        wait([future for future in reversed(futures) if not future.cancel()])
+        use_threads(threads)
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`work` on each item, each on one of the threads: for small tensors, twice as fast as sharing them."""
+    with side_by_side(work, items) as results:
+        return list(results)
+
+
+@contextmanager
+def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Do `work` on a further thread, or at once if there is to be only one. Gives what waits for its result."""
     threads = torch.get_num_threads()
-    if threads == 1 or len(items) == 1:
-        return [work(item) for item in items]
-    cv2.setNumThreads(1)
-    try:
-        return list(_pool(threads, os.getpid()).map(work, items))
-    finally:
-        use_threads(threads)
+    if threads == 1:
+        result = work()
+        yield lambda: result
+        return
+    with ThreadPoolExecutor(1, initializer=_set_up_thread, initargs=(threads,)) as helper:
+        future = helper.submit(work)
+        yield future.result
+        future.result()
 
 
 class Replay:

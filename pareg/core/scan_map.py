@@ -1,7 +1,10 @@
 """One frame's motion in scan time, and its inverse. Here lines are rows, and places are (line, sample)."""
 
+from collections.abc import Sequence
+from math import ceil
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from pareg.core.compiled import compiled, inlined, spline_value
@@ -65,6 +68,38 @@ def _move(scanner: np.ndarray, tissue: np.ndarray, lines: int, samples: int, pla
         places[n, 0], places[n, 1] = i, s
 
 
+@compiled
+def _posed(places: np.ndarray, pose: np.ndarray) -> None:
+    for n in range(len(places)):
+        y, x = places[n, 0], places[n, 1]
+        for axis in range(2):
+            places[n, axis] = pose[axis, 0] * y + pose[axis, 1] * x + pose[axis, 2]
+
+
+@compiled
+def _nodes(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    nodes = np.empty((len(rows), len(columns), 2))
+    for i in range(len(rows)):
+        for j in range(len(columns)):
+            nodes[i, j, 0], nodes[i, j, 1] = rows[i], columns[j]
+    return nodes
+
+
+@compiled
+def _coefficients(moved: np.ndarray, nodes: np.ndarray, pixel: int) -> np.ndarray:
+    """(2, a, b): of the spline that holds any cubic exactly, from where (a + 2, b + 2, 2) nodes have moved."""
+    found, weights = np.zeros((2, len(nodes) - 2, nodes.shape[1] - 2), np.float32), (-1 / 6, 4 / 3, -1 / 6)
+    for axis in range(2):
+        for i in range(found.shape[1]):
+            for j in range(found.shape[2]):
+                value = 0.0
+                for a in range(3):
+                    for b in range(3):
+                        value += weights[a] * weights[b] * (moved[i + a, j + b, axis] - nodes[i + a, j + b, axis])
+                found[axis, i, j] = value / pixel
+    return found
+
+
 class ScanMap(NamedTuple):
     """A place p in a frame shows the place pose(p + scanner(line of p) + tissue(p)) of the reference."""
 
@@ -77,34 +112,36 @@ class ScanMap(NamedTuple):
     shape: tuple[int, int]
 
     def _moved(self, places: np.ndarray, back: bool) -> np.ndarray:
-        moved = np.array(places, np.float64, order="C")
+        moved, pose = np.array(places, np.float64, order="C"), np.array(self.pose, np.float64, order="C")
         splines = (np.ascontiguousarray(values, np.float32) for values in (self.scanner, self.tissue))
+        if back:
+            _posed(moved.reshape(-1, 2), cv2.invertAffineTransform(pose))
         _move(*splines, *self.shape, moved.reshape(-1, 2), back)
+        if not back:
+            _posed(moved.reshape(-1, 2), pose)
         return moved
 
     def to_reference(self, places: np.ndarray) -> np.ndarray:
         """Of (..., 2) places in the frame."""
-        return self._moved(places, False) @ self.pose[:, :2].T + self.pose[:, 2]
+        return self._moved(places, False)
 
     def to_frame(self, places: np.ndarray) -> np.ndarray:
-        return self._moved((places - self.pose[:, 2]) @ np.linalg.inv(self.pose[:, :2]).T, True)
+        return self._moved(places, True)
 
     def outline(self) -> np.ndarray:
         """(n, 2): places in the reference along both ends of the lines."""
         lines = np.linspace(0, self.shape[0] - 1, self.scanner.shape[1])
         return self.to_reference(np.stack(np.broadcast_arrays(lines, [[0], [self.shape[1] - 1]]), -1).reshape(-1, 2))
 
-    def inverse_spline(self, shape: tuple[int, int], corner: np.ndarray | float = 0.0, pixel: int = 1) -> np.ndarray:
+    def inverse_spline(self, shape: tuple[int, int], corner: Sequence[int] = (0, 0), pixel: int = 1) -> np.ndarray:
         """(2, a, b): a spline over `shape` pixels from `corner` of the reference on, that sends them into the frame.
 
         With a larger `pixel`, all is counted in the pixels of copies that are binned by so many.
         """
         fine, coarse = NODE_SPACINGS
-        spacings = (fine, np.clip(fine / max(abs(self.pose[0, 1]), 1e-6), fine, coarse))
-        intervals = [int(np.ceil(n * pixel / spacing)) for n, spacing in zip(shape, spacings, strict=True)]
-        axes = [np.arange(-2, count + 3) * (n - 1) / count for n, count in zip(shape, intervals, strict=True)]
-        nodes = np.stack(np.broadcast_arrays(axes[0][:, None], axes[1]), -1)
-        values = (self.to_frame((nodes + corner + 0.5) * pixel - 0.5) + 0.5) / pixel - 0.5 - nodes
-        for _ in range(2):  # the coefficients of a spline that holds any cubic exactly
-            values = (values[1:-1] - (values[2:] - 2 * values[1:-1] + values[:-2]) / 6).swapaxes(0, 1)
-        return np.moveaxis(values, -1, 0).astype(np.float32)
+        spacings, axes = (fine, max(fine / max(abs(self.pose[0, 1]), fine / coarse), fine)), []
+        for n, spacing, start in zip(shape, spacings, corner, strict=True):
+            count = ceil(n * pixel / spacing)
+            axes.append(np.arange(-2, count + 3) * ((n - 1) / count * pixel) + ((start + 0.5) * pixel - 0.5))
+        nodes = _nodes(*axes)
+        return _coefficients(self.to_frame(nodes), nodes, pixel) + np.array(corner, np.float32)[:, None, None]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +13,7 @@ import torch
 
 from pareg.core.errors import InputError
 from pareg.core.motion import Motion, move_frames, run_length
-from pareg.core.runtime import library_call
+from pareg.core.runtime import library_call, meanwhile
 from pareg.core.scan_field import ScanField
 from pareg.evaluation.movie_review import MovieReview
 from pareg.io.formats import ImageLike, check_writable, path_of
@@ -79,9 +79,10 @@ def _stream(
     device: torch.device,
 ) -> list[Output]:
     """Write the stacks, their motion, what each frame saw and the mean. Returns these outputs."""
-    runs, raw, done = iter(runs), case.stacks[0], 0
-    first = next(runs)
-    shape = first.motion.frames.shape
+    runs, raw = iter(runs), case.stacks[0]
+    run = next(runs, None)
+    assert run is not None
+    shape = run.motion.frames.shape
     marks, mean = altered(raw, shape, dtype=np.uint8, flat=True), altered(raw, shape, count=1)
     mean = mean if raw.colour else altered(mean, shape, dtype=np.float32)
     outputs = [*case.outputs(format), Output(role="seen", name=SEEN, layout=marks.layout_in(SEEN))]
@@ -90,14 +91,18 @@ def _stream(
         write, *others, write_marks = (
             files.enter_context(outcome.writer(*pair)) for pair in zip(outputs, models, strict=True)
         )
-        for run in chain([first], runs):
+
+        def store(run: Corrected) -> None:
             write(run.frames)
             write_marks(totals.add(run))
-            log.append(run.motion, run.assessment)
             for stack, write_other in zip(case.stacks[1:], others, strict=True):
-                frames = stack.read(done, done + len(run.frames))
+                frames = stack.read(len(log), len(log) + len(run.frames))
                 write_other(move_frames(frames, run.motion, stack.interpolation, device))
-            done += len(run.frames)
+            log.append(run.motion, run.assessment)
+
+        while run is not None:
+            with meanwhile(partial(store, run)):
+                run = next(runs, None)
     outputs.append(Output(role="mean", name=MEANS[canvas], layout=mean.layout_in(MEANS[canvas])))
     with outcome.writer(outputs[-1], mean) as write:
         write((totals.mean() if mean.dtype.kind == "f" else totals.mean().round()).astype(mean.dtype)[None])

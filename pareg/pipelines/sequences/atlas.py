@@ -57,6 +57,17 @@ def _average_in(mean: np.ndarray, counts: np.ndarray, values: np.ndarray, top: i
             old[s], count[s] = before + (new[s] - before) / seen if taken else old[s], seen if taken else count[s]
 
 
+@compiled
+def _values_at(image: np.ndarray, places: np.ndarray, pixel: int, top: int, left: int) -> np.ndarray:
+    """0 outside the image."""
+    values = np.zeros(len(places), np.float32)
+    for n in range(len(places)):
+        y, x = places[n, 0] / pixel - top + 0.5, places[n, 1] / pixel - left + 0.5
+        if 0 <= y < image.shape[0] and 0 <= x < image.shape[1]:
+            values[n] = image[int(y), int(x)]
+    return values
+
+
 class Atlas:
     """For frames of `shape`, on pixels of `grain`. A place freezes once `depth` frames have seen it."""
 
@@ -67,7 +78,8 @@ class Atlas:
         """Of the arrays, in their pixels."""
         self._means: list[np.ndarray] = []
         self._counts: list[np.ndarray] = []
-        self._probes = np.stack(np.meshgrid(*(np.linspace(0.02, 0.98, 25) * n for n in shape), indexing="ij"), -1)
+        probes = np.meshgrid(*(np.linspace(0.02, 0.98, 25) * n for n in shape), indexing="ij")
+        self._probes = np.stack(probes, -1).reshape(-1, 2)
 
     def _cover(self, low: np.ndarray, high: np.ndarray, planes: int) -> None:
         if not self._means:
@@ -85,7 +97,7 @@ class Atlas:
         outline = motion.outline() / self.grain
         low, high = np.floor(outline.min(0)).astype(int), np.ceil(outline.max(0)).astype(int) + 1
         shape = (int(high[0] - low[0]), int(high[1] - low[1]))
-        field = motion.inverse_spline(shape, low, self.grain)
+        field = motion.inverse_spline(shape, low.tolist(), self.grain)
         return low, [warp_image(image, field, shape, fill=np.nan) for image in images]
 
     def add(self, corner: np.ndarray, images: list[np.ndarray]) -> None:
@@ -96,9 +108,7 @@ class Atlas:
 
     def counts_under(self, motion: ScanMap) -> np.ndarray:
         """How many frames the map holds at evenly spread places of a frame."""
-        index = np.rint(motion.to_reference(self._probes) / self.grain - self._corner).astype(int)
-        inside = ((index >= 0) & (index < self._counts[0].shape)).all(-1)
-        return self._counts[0][*np.moveaxis(index * inside[..., None], -1, 0)] * inside
+        return _values_at(self._counts[0], motion.to_reference(self._probes), self.grain, *self._corner.tolist())
 
     def _cut(self, image: np.ndarray, pose: np.ndarray, margin: int) -> np.ndarray:
         half = np.full(2, (self.grain - 1) / 2)

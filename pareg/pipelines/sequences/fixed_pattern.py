@@ -4,17 +4,23 @@ It shows as a likeness of frames at exactly no shift, beyond what their tissue e
 P + T e_t, where e_t is the phase ramp of its shift, and least squares separates the pattern P from the tissue T.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
 
 import numpy as np
 import torch
 
-TESTED, CROP, LEAST_FRAMES = 8, 192, 6
-"""The test takes this many frames, and a square of this side from their middle."""
+from pareg.core.runtime import in_threads
+
+TESTED, LEAST_FRAMES = 8, 6
+"""The test takes this many frames, and tells nothing with fewer than the second number."""
+CROP, MOST_CROPS = 192, 3
+"""It looks at squares of this side, at most so many along each axis."""
 MOVED, MOVING_EVIDENCE = 1.5, 8.0
 """Two frames differ in place if, without their mean, they match this many pixels away by this many errors."""
 PATTERN_SHARE = 0.06
-"""A pattern is taken out if it holds this share of the features' power."""
+"""A pattern is tried if it seems to hold this share of the features' power."""
 DAMPING = 0.05
 """Where the shifts' phases hardly differ, tissue and pattern cannot be told apart, and all goes to the pattern."""
 
@@ -38,12 +44,7 @@ def _ramp(shift: np.ndarray, shape: Sequence[int]) -> torch.Tensor:
     return torch.from_numpy(ramps[0] * ramps[1])
 
 
-def has_pattern(features: Sequence[np.ndarray]) -> bool:
-    """Of the features of a movie's first frames."""
-    if len(features) < LEAST_FRAMES:
-        return False
-    middle = tuple(slice(max((n - CROP) // 2, 0), (n + CROP) // 2) for n in features[0].shape)
-    crops = [image[middle] for image in features[:: max(len(features) // TESTED, 1)][:TESTED]]
+def _pattern_share(crops: Sequence[np.ndarray]) -> float:
     spectra, shape, shares = _spectra(crops), crops[0].shape, []
     moving = spectra - spectra.mean(0)
     for a, b in zip(range(len(crops) // 2), range(len(crops) // 2, len(crops)), strict=False):
@@ -54,18 +55,35 @@ def has_pattern(features: Sequence[np.ndarray]) -> bool:
             turned = ramp.imag.square() / (ramp.imag.square() + 0.1)
             tissue = cross.imag * ramp.imag / (ramp.imag.square() + 0.1)
             shares.append(float((turned * cross.real - tissue * ramp.real).sum() / (turned * cross.abs()).sum()))
-    return len(shares) >= 2 and min(shares) > PATTERN_SHARE
+    return min(shares) if len(shares) >= 2 else 0.0
 
 
-def fixed_pattern(count: int, features: Callable[[int], np.ndarray]) -> np.ndarray:
-    """From the features of `count` frames, as they are stored."""
-    shape = features(0).shape
-    spectra = torch.cat([_spectra([features(number)]) for number in range(count)])
-    mean = spectra.mean(0)
-    moving, tissue, pattern = spectra - mean, spectra[0] - mean, mean
+def suspect_part(features: Sequence[np.ndarray]) -> tuple[slice, ...] | None:
+    """The square of a movie's first frames that is likeliest to hold a pattern. Long vessels can pass for one."""
+    if len(features) < LEAST_FRAMES:
+        return None
+    tested, shape = features[:: max(len(features) // TESTED, 1)][:TESTED], features[0].shape
+    starts = [np.linspace(0, max(n - CROP, 0), 2 * min(n // CROP, MOST_CROPS) + 1)[1::2].astype(int) for n in shape]
+    parts = [(slice(y, y + CROP), slice(x, x + CROP)) for y, x in product(*(some.tolist() or [0] for some in starts))]
+    shares = in_threads(lambda part: _pattern_share([image[part] for image in tested]), parts)
+    return parts[int(np.argmax(shares))] if max(shares) > PATTERN_SHARE else None
+
+
+def fixed_pattern(features: Sequence[np.ndarray]) -> np.ndarray:
+    """From the features of frames, as they are stored."""
+    shape, spectra = features[0].shape, in_threads(lambda image: _spectra([image])[0], features)
+    mean = pattern = reduce(torch.add, spectra) / len(spectra)
+    tissue = spectra[0] - mean
+
+    def shift_of(spectrum: torch.Tensor) -> np.ndarray:
+        return _peak((spectrum - pattern) * tissue.conj(), shape)[0]
+
     for _ in range(3):
-        ramps = torch.stack([_ramp(_peak((frame - pattern) * tissue.conj(), shape)[0], shape) for frame in spectra])
-        apart = ramps - ramps.mean(0)
-        tissue = (apart.conj() * moving).mean(0) / (apart.abs().square().mean(0) + DAMPING)
-        pattern = mean - tissue * ramps.mean(0)
+        usual, aligned = torch.zeros_like(mean), torch.zeros_like(mean)
+        for spectrum, shift in zip(spectra, in_threads(shift_of, spectra), strict=True):
+            ramp = _ramp(shift, shape)
+            usual.add_(ramp, alpha=1 / len(spectra))
+            aligned.addcmul_(ramp.conj(), spectrum - mean, value=1 / len(spectra))
+        tissue = aligned / (1 - (usual * usual.conj()).real + DAMPING)  # each ramp has the size 1
+        pattern = mean - tissue * usual
     return torch.fft.irfft2(pattern, shape).numpy()

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from pareg.core.compiled import compiled
+from pareg.core.compiled import compiled, inlined
 from pareg.pipelines.sequences.features import MIN_EVIDENCE, NOISE_AREA, Features, structure
 from pareg.pipelines.sequences.scan_fit import ScanFit
-from pareg.pipelines.sequences.scan_step import COUNT, FF, FX, FY, HXX, HYX, HYY, RF, RR, TRUST, WALL, XX, YX, YY
+from pareg.pipelines.sequences.scan_tiles import COUNT, FF, FX, FY, HXX, HYX, HYY, RF, RR, TRUST, WALL, XX, YX, YY
 
 MIN_MATCH = 0.35
 """A frame is bad below this share of the correlation that its own noise allows."""
@@ -151,6 +151,74 @@ def _by_cells(sums: np.ndarray, terms: np.ndarray, testable: np.ndarray, grain: 
     return local, np.sqrt(max(asked**2 - (0.5 + 1 / np.sqrt(weights)) * noise**2, 0.0)) / weights, information + 1e-12
 
 
+@compiled
+def _gains_and_misfits(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which tiles lie on the reference; the gains of those where that has contrast; and the misfits of all of them."""
+    tiles, fullest, power, count = sums.reshape(-1, sums.shape[2]), 0.0, 0.0, 0
+    seen, gains, misfits = np.empty(len(tiles), np.bool_), np.empty(len(tiles)), np.empty(len(tiles))
+    for i in range(len(tiles)):
+        fullest = max(fullest, tiles[i, COUNT])
+    for i in range(len(tiles)):
+        seen[i] = tiles[i, COUNT] >= fullest / 2
+        if seen[i]:
+            misfits[count] = (tiles[i, FF] - max(tiles[i, RF], 0) ** 2 / (tiles[i, RR] + 1e-20)) / tiles[i, COUNT]
+            power, count = power + tiles[i, RR], count + 1
+    contrasted = 0
+    for i in range(len(tiles)):
+        if seen[i] and tiles[i, RR] >= power / count / 4:
+            gains[contrasted], contrasted = tiles[i, RF] / (tiles[i, RR] + 1e-20), contrasted + 1
+    return seen.reshape(sums.shape[:2]), gains[:contrasted], misfits[:count]
+
+
+@inlined
+def _neighbours(index: int, count: int) -> range:
+    return range(np.uint32(max(index - 1, 0)), np.uint32(min(index + 2, count)))
+
+
+@compiled
+def _test_tiles(
+    sums: np.ndarray, seen: np.ndarray, gain: float, noise: float, rough: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which tiles are testable, and which of these are astray. Then for each row: how many are testable, the sum of
+    their correlations, and the mean of these together with the next rows'."""
+    (rows, columns), by_row = seen.shape, np.zeros((3, len(seen)))
+    testable, astray = np.zeros(seen.shape, np.bool_), np.zeros(seen.shape, np.bool_)
+    for row in range(rows):
+        for column in range(columns):
+            if seen[row, column] and gain**2 * sums[row, column, RR] > TESTABLE**2 * NOISE_AREA * noise:
+                slopes = power = np.float32(0)
+                for y in _neighbours(row, rows):
+                    for x in _neighbours(column, columns):
+                        slopes, power = slopes + sums[y, x, YY], power + sums[y, x, RR]
+                testable[row, column] = slopes < rough * power
+    for row in range(rows):
+        for column in range(columns):
+            if not testable[row, column]:
+                continue
+            tile = sums[row, column]
+            by_row[0, row] += 1
+            by_row[1, row] += tile[RF] / np.sqrt(tile[FF] * tile[RR] + 1e-20)
+            # A vessel that has emptied is lost too, but tissue that lies elsewhere leaves the frame its contrast.
+            if tile[RF] < LOST * gain * tile[RR] and tile[FF] - noise * tile[COUNT] > LOST * gain**2 * tile[RR]:
+                lost = tested = 0
+                for y in _neighbours(row, rows):
+                    for x in _neighbours(column, columns):
+                        tested += testable[y, x]
+                        lost += testable[y, x] and sums[y, x, RF] < LOST * gain * sums[y, x, RR]
+                astray[row, column] = lost > 0.75 * tested
+    for row in range(rows):
+        count = agreed = 0.0
+        for y in _neighbours(row, rows):
+            count, agreed = count + by_row[0, y], agreed + by_row[1, y]
+        by_row[2, row] = agreed / max(count, 1)
+    return testable, astray, by_row
+
+
+def _ranked(values: np.ndarray, share: float) -> float:
+    """The value that this share of all lie below."""
+    return float(np.partition(values, rank := int(share * len(values)))[rank])
+
+
 def _runs(marked: np.ndarray, least: int = 1) -> list[tuple[int, int]]:
     """The start and end of each run of at least so many marks."""
     ends = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist() if marked.any() else []
@@ -167,13 +235,28 @@ def _is_torn(fit: ScanFit, rows: slice) -> bool:
     return shown > fit.frame.structure / 2 and not along_vessel and not _differs_at_walls(fit.sums[rows])
 
 
+@compiled
+def _empty_lines(lines: np.ndarray, suspect: np.ndarray, gain: float, noise: float, samples: int) -> np.ndarray:
+    """From `line_sums`: which suspect lines can be tested, and which of these show nothing. Each has its neighbours."""
+    found = np.zeros((2, len(lines)), np.bool_)
+    for i in range(len(lines)):
+        if suspect[i]:
+            before, after = lines[abs(i - 1)], lines[i + 1 if i + 1 < len(lines) else i - 1]
+            ff, rf = (before[4] + lines[i, 4] + after[4]) / 3, (before[5] + lines[i, 5] + after[5]) / 3
+            rr = (before[6] + lines[i, 6] + after[6]) / 3
+            found[0, i] = gain**2 * 3 * rr > (2 * TESTABLE) ** 2 * NOISE_AREA * noise
+            found[1, i] = found[0, i] and rf < LOST / 2 * gain * rr and ff < 2 * noise * samples
+    return found
+
+
 def _dark_lines(fit: ScanFit, suspect: np.ndarray, gain: float, noise: float) -> np.ndarray:
     """Among these lines, those that show nothing where the reference shows much. A vessel's lines are not dim."""
-    ff, rf, rr = cv2.blur(fit.compare_lines(fit.jitter, suspect)[:, 4:].copy(), (1, 3)).T
-    testable = suspect & (gain * np.sqrt(3 * rr.clip(0) / (NOISE_AREA * noise)) > 2 * TESTABLE)
-    dim = fit.frame.brightness <= np.percentile(fit.frame.brightness, 60)
-    dark = testable & dim & (rf < LOST / 2 * gain * rr) & (ff < 2 * noise * fit.frame.levels[0].shape[1])
-    found = np.zeros_like(dark)
+    lines, samples = fit.compare_lines(fit.jitter, suspect), fit.frame.levels[0].shape[1]
+    testable, empty = _empty_lines(lines, suspect, gain, noise, samples)
+    if not np.count_nonzero(empty):
+        return empty
+    dim = fit.frame.brightness <= _ranked(fit.frame.brightness, 0.6)
+    dark, found = empty & dim, np.zeros_like(empty)
     for start, stop in _runs(dark | (dim & ~testable & suspect)):  # a dropout goes on where nothing can be tested
         found[max(start - 2, 0) : stop + 2] |= dark[start:stop].sum() >= 2
     return found
@@ -185,20 +268,14 @@ def judge(fit: ScanFit) -> Judgement:
     if whole.bad:
         cells = [(n + 1) // 2 for n in fit.sums.shape[:2]]
         return replace(whole, error=np.nan if fit.frame.blank else np.inf, local=np.full(cells, np.nan, np.float32))
-    count, ff, rf, rr, yy = (fit.sums[..., k].copy() for k in (COUNT, FF, RF, RR, YY))
-    seen, lines = count >= count.max() / 2, fit.model.scales[0].tile[0]
-    gains = np.sort((rf / (rr + 1e-20))[seen & (rr >= rr[seen].mean() / 4)])
-    gain = max(float(gains[len(gains) // 2]), 1e-6)
-    misfits = np.sort((ff - rf.clip(0) ** 2 / (rr + 1e-20))[seen] / count[seen])
-    noise = float(misfits[len(misfits) // 2] + 2e-3 * ff.sum() / count.sum())
-    testable = seen & (gain**2 * rr > TESTABLE**2 * NOISE_AREA * noise)
-    testable &= _around(yy) < max(ROUGH, 1.3 * yy.sum() / rr.sum()) * _around(rr)
+    count, ff, rr, yy = np.einsum("ijk->k", fit.sums)[[COUNT, FF, RR, YY]].tolist()
+    seen, gains, misfits = _gains_and_misfits(fit.sums)
+    gain, noise = max(_ranked(gains, 0.5), 1e-6), _ranked(misfits, 0.5) + 2e-3 * ff / count
+    testable, astray, (tested, agreed, pooled) = _test_tiles(fit.sums, seen, gain, noise, max(ROUGH, 1.3 * yy / rr))
     local, asked, information = _by_cells(fit.sums, fit.terms, testable, grain)
 
-    tested = testable.sum(1)
-    agreed, enough = (rf / np.sqrt(ff * rr + 1e-20) * testable).sum(1), 4 * tested >= testable.shape[1]
-    pooled = _around(agreed[:, None])[:, 0] / _around(tested[:, None])[:, 0].clip(1)
-    usual, torn = np.sort(pooled)[int(0.85 * len(pooled))], np.zeros(len(finest), bool)
+    enough, lines = 4 * tested >= testable.shape[1], fit.model.scales[0].tile[0]
+    usual, torn = _ranked(pooled, 0.85), np.zeros(len(finest), bool)
     damaged = np.isnan(finest[:, :: fit.model.scales[0].tile[1]]).all(1)
     if (poor := enough & (agreed < 0.8 * usual * tested)).any():
         damaged |= _dark_lines(fit, (_around(poor[:, None])[:, 0] > 0).repeat(lines)[: len(finest)], gain, noise)
@@ -209,9 +286,6 @@ def judge(fit: ScanFit) -> Judgement:
         if dark[start * lines : stop * lines].mean() < 0.3 and _is_torn(fit, slice(start, stop)):
             torn[start * lines : stop * lines] = damaged[max(start - 1, 0) * lines : (stop + 1) * lines] = True
 
-    # A vessel that has emptied is lost too, but tissue that lies elsewhere leaves the frame its contrast.
-    lost = testable & (rf < LOST * gain * rr)
-    astray = lost & (ff - noise * count > LOST * gain**2 * rr) & (_around(lost) > 0.75 * _around(testable))
     shortfall = FULL_MATCH - whole.match / max(fit.frame.structure * fit.view.structure, 1e-3) ** 0.5
     shortfall = 0 if shortfall < 0 or dark.any() or _differs_at_walls(fit.sums) else shortfall
     if astray.any() and _directed(fit.sums[astray]) > LONE_VESSEL:
@@ -220,7 +294,7 @@ def judge(fit: ScanFit) -> Judgement:
         [
             min(NOISE_SHARE * (fit.freedom / information) ** 0.5, MOST_NOISE * grain),
             asked * (1 + SATURATION * asked / grain),
-            LOST_ERROR * grain * max(torn.mean(), astray.sum() / max(tested.sum(), 1)),
+            LOST_ERROR * grain * max(np.count_nonzero(torn) / len(torn), np.count_nonzero(astray) / max(tested.sum(), 1)),
             min(MISMATCH_ERROR * shortfall * (len(finest) / 32 / information) ** 0.5, MOST_MISMATCH),
         ]
     )

@@ -12,8 +12,8 @@ from pareg.core.errors import InputError
 from pareg.core.motion import move_frames
 from pareg.core.runtime import in_threads
 from pareg.pipelines.sequences.base import SequenceRecipe
-from pareg.pipelines.sequences.features import MIN_EVIDENCE
-from pareg.pipelines.sequences.fixed_pattern import fixed_pattern, has_pattern
+from pareg.pipelines.sequences.features import MIN_EVIDENCE, Features
+from pareg.pipelines.sequences.fixed_pattern import TESTED, fixed_pattern, suspect_part
 from pareg.pipelines.sequences.followers import Follower, GrowingReference
 from pareg.pipelines.sequences.scan_fit import fit_fully
 from pareg.pipelines.sequences.scan_model import BEND, KNOT_SPACING, scan_model
@@ -33,8 +33,9 @@ EXAMINED, COMPARED = 5, 3
 """So many of the first frames are examined for the scanner, and so many are compared with the first good one."""
 FAINTEST_SEED = 0.6
 """The reference begins with a frame that has at least this share of the usual structure."""
-PATTERN_GAIN = 0.8
-"""A fixed pattern is taken out if less than this share of the misfit is then left."""
+PATTERN_GAIN, PROMISING = 0.8, 0.95
+"""A fixed pattern is taken out if less than this share of the misfit is then left. It is sought in whole frames only if
+less than the second share is left in the part that is suspect."""
 OTHER_AXIS = 0.5
 """Time is taken to run the unusual way if the tissue then bends with less than this share of the variance."""
 
@@ -92,32 +93,43 @@ def _seed(frames: Sequence[Prepared], shown: list[int]) -> int:
     return shown[0]
 
 
-def _tried(frames: Sequence[Prepared]) -> list[Placement]:
+def _tried(frames: Sequence[Features]) -> list[Placement]:
     """The later frames' placements against the first."""
-    seed, *others = (frame.features for frame in frames)
+    seed, *others = frames
     tracker = ScanTracker(scan_model(seed.shape, seed.grain, KNOT_SPACING), fit_fully)
     tracker.begin_with(seed)
     return tracker.survey(others, roughly=False)
 
 
-def _unexplained(frames: Sequence[Prepared]) -> float:
+def _unexplained(frames: Sequence[Features]) -> float:
     """The power of the later frames' features that the first does not explain."""
-    powers = [np.nanmean(np.square(frame.features.levels[0])) for frame in frames[1:]]
+    powers = [np.nanmean(np.square(frame.levels[0])) for frame in frames[1:]]
     return float(np.mean(powers * (1 - np.square([placement.judgement.match for placement in _tried(frames)]))))
+
+
+def _pattern_promises(shown: Sequence[Prepared], few: Sequence[Prepared]) -> bool:
+    images = [frame.features.levels[0] for frame in shown]
+    if (part := suspect_part(images)) is None:
+        return False
+    pattern = fixed_pattern([image[part] for image in images[:: max(len(images) // (2 * TESTED), 1)]])
+    crops, even = [frame.features.levels[0][part] for frame in few], np.zeros(len(pattern), np.float32)
+    plain, freed = (_unexplained([Features(crop - taken, even, 1) for crop in crops]) for taken in (0, pattern))
+    return not freed >= PROMISING * plain  # a part that is void decides nothing
 
 
 def _with_pattern(scanner: Scanner, shown: Sequence[Prepared], few: Sequence[Prepared]) -> Scanner:
     """With a fixed pattern, if frames seem to have one, and a `few` of them fit better without it."""
-    if not has_pattern([frame.features.levels[0] for frame in shown]):
+    if not _pattern_promises(shown, few):
         return scanner
-    other = replace(scanner, pattern=fixed_pattern(len(shown), lambda n: scanner.stored_features(shown[n].image)[0]))
-    better = _unexplained([other.prepare(frame.image) for frame in few]) < PATTERN_GAIN * _unexplained(few)
-    return other if better else scanner
+    stored = in_threads(lambda frame: scanner.stored_features(frame.image)[0], shown)
+    other = replace(scanner, pattern=fixed_pattern(stored))
+    freed = _unexplained([other.prepare(frame.image).features for frame in few])
+    return other if freed < PATTERN_GAIN * _unexplained([frame.features for frame in few]) else scanner
 
 
-def _bending(frames: Sequence[Prepared]) -> float:
+def _bending(frames: Sequence[Features]) -> float:
     """How much the tissue must bend to take the later frames to the first; none if their lines are seen to jitter."""
-    placements, seed = _tried(frames), frames[0].features
+    placements, seed = _tried(frames), frames[0]
     if 2 * sum(len(placement.jitter) > 0 for placement in placements) > len(placements):
         return 0.0
     # Bends that are too small to matter decide nothing, and a frame that does not fit at all counts as a large one.
@@ -128,8 +140,8 @@ def _bending(frames: Sequence[Prepared]) -> float:
 def _with_time_axis(scanner: Scanner, frames: Sequence[Prepared]) -> Scanner:
     """Along the wrong axis, the scanner's quick motion can only pass for the tissue's."""
     other = replace(scanner, axis=1 - scanner.axis)
-    usual = _bending(frames)
-    turned = [other.prepare(frame.image) for frame in frames]
+    usual = _bending([frame.features for frame in frames])
+    turned = [other.prepare(frame.image).features for frame in frames]
     return other if _bending(turned) < OTHER_AXIS * usual else scanner
 
 

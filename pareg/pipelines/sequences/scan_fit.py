@@ -1,37 +1,26 @@
 """One frame's motion against a view of the reference: strips, Gauss-Newton from coarse to fine, then jitter."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
+from pareg.core.compiled import compiled
 from pareg.core.spline_warp import warp_image
 from pareg.core.splines import refinement
-from pareg.pipelines.sequences import scan_step
+from pareg.pipelines.sequences import scan_tiles
 from pareg.pipelines.sequences.atlas import View
 from pareg.pipelines.sequences.features import Features
+from pareg.pipelines.sequences.scan_descent import Images, Steps, descend
 from pareg.pipelines.sequences.scan_model import BEND, GROUPS, SCAN_ACROSS, SCAN_ALONG, TURN, ZOOM, ScanModel
-from pareg.pipelines.sequences.scan_step import FX, FY, HXX, HYX, HYY, TRUST
 from pareg.pipelines.sequences.strips import flattened, strip_shifts
 
-STEPS = ((1, 4), (1, 4), (2, 8))
-"""The least and the most steps at each level."""
-SETTLED = (0.25, 0.25, 0.2)
-"""A level ends once the scanner's motion changes by less than this share of its pixel."""
-SLACK, OUTLIER = 0.1, 6.0
-"""See `tile_terms`; the slack is in each level's pixels."""
-WALL_REACH, WALL_WEIGHT, WALL_BEND, WALL_NOISE, WALL_TRUST = 64, 300.0, 0.007, 0.08, 1e-5
-"""See `distrust_walls`; lengths are in grains. With the trust that is left, walls alone can only shift a frame."""
+STEPS = (Steps(1, 4, 0.25), Steps(1, 4, 0.25), Steps(2, 8, 0.2))
+"""At each level."""
 MOST_STRAIN, ONE_WAY, ONLY_ONE_WAY = 0.04, 0.5, 0.85
-STRICT_WALL_WEIGHT, STRICT_WALL_BEND = 3.0, 0.06
-"""A fit is made again with these limits if its evidence points only one way, or mostly so and strains the tissue."""
-FAINT = 0.3
-"""With less structure, the direction of a frame's noise would pass for a wall's, and walls are too weak to harm."""
-FAINT_SPREAD, FAINT_TILES = 0.1, 0.4
-"""In a faint frame, more than the second share of the tiles has the first share of the best one's curvature."""
+"""A fit is made again, strictly, if its evidence points only one way, or mostly so and strains the tissue."""
 FIRST_VARIANCES = {SCAN_ACROSS: 0.05, SCAN_ALONG: 0.05, TURN: 0.05, ZOOM: 0.05, BEND: 1.0}
 """In squared grains, until a movie's own are known."""
-LEARNING_STEPS, LEARNED = 3, 3.0
-"""A step at the finest level is solved up to this often, until no variance changes by the second factor."""
 LOOSENING = 4.0
 """A frame starts with the movie's variances times this."""
 TESTED_LINES, TESTED_RUN = 192, 16
@@ -40,10 +29,30 @@ JITTER_EVIDENCE, LEAST_JITTER, JITTER_STEPS = 5.0, 0.06, 4
 """Lines jitter if their two halves agree on it by this many errors, and on more than this many pixels."""
 WIDE_JITTER, JITTER_REACH = 0.6, 8
 """Beyond this many pixels Gauss-Newton loses lines, so each is also tried at every whole pixel up to the reach."""
+_NONE, _NOTHING_ASKED = np.zeros(0), np.zeros((0, 0, 2), np.float32)
+
+
+@compiled
+def _jitter_variance(lines: np.ndarray) -> float:
+    """From the agreement of the halves in `line_sums`, which share their jitter but neither noise nor tissue."""
+    both = squares = shared = 0.0
+    weight = 1e-12
+    for i in range(len(lines)):
+        product = np.float64(lines[i, 0]) * lines[i, 2]
+        both, squares, weight = both + product, squares + product**2, weight + np.float64(lines[i, 1]) * lines[i, 3]
+        if i >= 2:  # motion that the splines miss makes halves agree too, but is shared by the next lines of a direction
+            shared += (np.float64(lines[i, 0]) * lines[i - 2, 2] + np.float64(lines[i - 2, 0]) * lines[i, 2]) / 2
+    own = both - max(shared, 0.0)
+    return own / weight if own > JITTER_EVIDENCE * np.sqrt(squares) and own / weight > LEAST_JITTER**2 else 0.0
 
 
 def first_variances(grain: int) -> np.ndarray:
     return np.array([FIRST_VARIANCES[group] for group in GROUPS]) * grain**2
+
+
+@lru_cache(8)
+def _tested_lines(count: int) -> np.ndarray:
+    return np.arange(count) // TESTED_RUN % max(count // TESTED_LINES, 1) == 0
 
 
 @dataclass
@@ -75,60 +84,23 @@ class ScanFit:
         self.variances[[SCAN_ACROSS, SCAN_ALONG]] += bends
         self.freedom = 2.0
 
-    def _places(self, level: int, jitter: np.ndarray) -> np.ndarray:
-        return scan_step.places(self.x, self.model.unknowns, self.model.scales[level], self.view.margin, jitter)
-
-    def _is_faint(self) -> bool:
-        """A lone vessel that runs nearly along the lines has little structure too, but all of it in a few tiles."""
-        if self.frame.structure > FAINT:
-            return False
-        weights = self.terms[..., HYY] + self.terms[..., HXX]
-        return bool(np.mean(weights > FAINT_SPREAD * weights.max()) > FAINT_TILES)
+    def _descend(self, level: int, steps: Steps, asked: np.ndarray = _NOTHING_ASKED, least: np.ndarray = _NONE) -> None:
+        model, self.level, self.x, jitter = self.model, level, self.x.copy(), _NONE if level else self.jitter
+        frame, view, structure = self.frame.levels[level], self.view.levels[level], float(self.frame.structure)
+        images = Images(frame, view, self.view.margin, jitter, model.grain, structure, self.strict)
+        state = self.x, self.variances, least, float(self.stiffness)
+        self.sums, self.terms, freedom = descend(
+            images, model.scales[level], model.unknowns, model.prior, steps, *state, asked
+        )
+        self.freedom = freedom if steps.most else self.freedom
 
     def compare(self, level: int) -> None:
         """Set the tiles' `sums` and `terms` for the present unknowns."""
-        scale, at = self.model.scales[level], self._places(level, self.jitter[: 0 if level else None])
-        self.sums = scan_step.tile_sums(self.frame.levels[level], self.view.levels[level], at, scale.tile)
-        self.terms = scan_step.tile_terms(self.sums, scale.pixel, SLACK * scale.pixel, OUTLIER)
-        reach = tuple(-(-WALL_REACH * self.model.grain // (scale.pixel * n)) for n in scale.tile)
-        scan_step.distrust_walls(
-            self.terms,
-            reach,
-            (
-                STRICT_WALL_WEIGHT if self.strict else WALL_WEIGHT,
-                STRICT_WALL_BEND if self.strict else WALL_BEND,
-                WALL_NOISE / self.model.grain**2,
-                1.0 if self._is_faint() else WALL_TRUST,
-            ),
-        )
-        self.level = level
+        self._descend(level, Steps(0, 0))
 
-    def step(self, level: int, asked: np.ndarray | None = None) -> float:
-        """Returns the largest change of the scanner's motion where there is evidence, in the level's pixels.
-
-        `asked` is a displacement for each tile, (rows, columns, 2) in pixels, in place of what its slopes ask for.
-        """
-        self.compare(level)
-        model, scale, terms = self.model, self.model.scales[level], self.terms
-        if asked is not None:
-            terms[..., FY] = terms[..., HYY] * asked[..., 0] + terms[..., HYX] * asked[..., 1]
-            terms[..., FX] = terms[..., HYX] * asked[..., 0] + terms[..., HXX] * asked[..., 1]
-        band, force = scan_step.normal_equations(terms, scale.at_tiles, model.unknowns)
-        start = self.x
-        for _ in range(1 if level else LEARNING_STEPS):
-            self.x, before = start.copy(), self.variances.copy()
-            self.freedom, change = scan_step.step(
-                self.x,
-                band if level else band.copy(),
-                force.copy(),
-                model.unknowns,
-                model.prior,
-                self.variances,
-                self.stiffness,
-            )
-            if np.abs(np.log(self.variances / before)).max() < np.log(LEARNED):
-                break
-        return change / scale.pixel
+    def step(self, level: int, asked: np.ndarray = _NOTHING_ASKED) -> None:
+        """`asked` is a displacement for each tile, (rows, columns, 2) in pixels, in place of what its slopes ask."""
+        self._descend(level, Steps(1, 1), np.ascontiguousarray(asked, np.float32))
 
     def in_frame(self, image: np.ndarray) -> np.ndarray:
         """An image on the view's finest pixels, at those of the frame."""
@@ -138,29 +110,18 @@ class ScanFit:
         return warp_image(image, field, self.frame.levels[0].shape, fill=np.nan)
 
     def settle(self, level: int) -> None:
-        least, most = STEPS[level] if level < len(self.model.scales) - 1 else STEPS[-1]
-        for count in range(1, most + 1):
-            change = self.step(level)
-            if level > 1:  # too coarse to show that a frame moves less than the movie usually does
-                self.variances = np.maximum(self.variances, self._usual)
-            if change < SETTLED[level] and count >= least:
-                break
+        steps = STEPS[level]
+        if level == len(self.model.scales) - 1:
+            steps = steps._replace(least=STEPS[-1].least, most=STEPS[-1].most)
+        # The third level is too coarse to show that a frame moves less than the movie usually does.
+        self._descend(level, steps, least=self._usual if level > 1 else _NONE)
 
     def compare_lines(self, jitter: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
         """`line_sums` under this jitter, once the finest level has been compared."""
-        frame, at = self.frame.levels[0], self._places(0, jitter)
+        frame, scale = self.frame.levels[0], self.model.scales[0]
+        at = scan_tiles.places(self.x, self.model.unknowns, scale, self.view.margin, jitter)
         chosen = np.ones(len(frame), bool) if chosen is None else chosen
-        return scan_step.line_sums(frame, self.view.levels[0], at, self.model.scales[0].tile, self.terms, chosen)
-
-    def _jitter_variance(self) -> float:
-        """From the agreement of the lines' halves, which share their jitter but neither noise nor tissue."""
-        first, first_weight, second, second_weight = self.lines[:, :4].T.astype(float)
-        both, weight = first * second, (first_weight * second_weight).sum() + 1e-12
-        # Motion that the splines miss makes halves agree too, but is shared by the next lines of one direction.
-        shared = max((first[2:] * second[:-2] + first[:-2] * second[2:]).sum() / 2, 0)
-        variance = (both.sum() - shared) / weight
-        real = both.sum() - shared > JITTER_EVIDENCE * np.sqrt(np.square(both).sum()) and variance > LEAST_JITTER**2
-        return variance if real else 0.0
+        return scan_tiles.line_sums(frame, self.view.levels[0], at, scale.tile, self.terms, chosen)
 
     def _search_jitter(self) -> None:
         tried = np.arange(-JITTER_REACH, JITTER_REACH + 1.0)
@@ -187,15 +148,13 @@ class ScanFit:
     def follow_jitter(self) -> None:
         """If the lines have any. Binned ones have lost it."""
         if self.model.grain == 1:
-            count = self.model.shape[0]
-            tested = np.arange(count) // TESTED_RUN % max(count // TESTED_LINES, 1) == 0
-            self.lines = self.compare_lines(self.jitter, tested)
-            if variance := self._jitter_variance():
+            self.lines = self.compare_lines(self.jitter, _tested_lines(self.model.shape[0]))
+            if variance := _jitter_variance(self.lines):
                 self._follow_jitter(variance)
 
 
 def _may_have_followed_walls(fit: ScanFit) -> bool:
-    yy, yx, xx = ((fit.terms[..., k] * fit.terms[..., TRUST]).sum() for k in (HYY, HYX, HXX))
+    yy, yx, xx = scan_tiles.trusted_curvature(fit.terms)
     if (directed := np.hypot(yy - xx, 2 * yx) / (yy + xx + 1e-20)) < ONE_WAY:
         return False
     tissue, shape = fit.model.scan_map(fit.x, np.eye(2, 3)).tissue, fit.model.shape

@@ -140,11 +140,9 @@ class ScanTracker:
         was_lost, self._lost = self._lost, 0
         self._recent.append((placement.judgement.match, placement.variances))
         counts = self.atlas.counts_under(placement.motion)
-        unfrozen = (counts < self.atlas.depth).mean()
+        unseen, unfrozen = (np.count_nonzero(counts < least) / len(counts) for least in (1, self.atlas.depth))
         # What stays void in every frame is never seen, so only growth beyond the last look is urgent.
-        urgent = (counts == 0).mean() > self._unseen + UNSEEN or (
-            counts[counts > 0] < self.atlas.depth
-        ).mean() > UNFROZEN
+        urgent = unseen > self._unseen + UNSEEN or unfrozen - unseen > UNFROZEN * (1 - unseen)
         if not (urgent or was_lost or self._strayed(placement) or len(self._recent) >= ROUND):
             return False
         adding = unfrozen > WORTH_ADDING and placement.judgement.sound

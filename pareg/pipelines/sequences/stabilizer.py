@@ -13,7 +13,7 @@ from torch import Tensor
 from pareg.core.errors import InputError
 from pareg.core.motion import Axial, Motion, move_frames, run_length
 from pareg.core.quality import Quality
-from pareg.core.runtime import choose_device, in_threads, library_call, one_thread
+from pareg.core.runtime import choose_device, in_threads, library_call, one_thread, side_by_side
 from pareg.core.sampling import to_tensor
 from pareg.pipelines.registry import DEFAULTS, make_method
 from pareg.pipelines.sequences import opening
@@ -29,6 +29,7 @@ LINE_AXES = {"columns": 0, "rows": 1, "none": None}
 FIRST_FRAMES = 40
 """How many frames `start` should get: the mean geometry of so many keeps a sixth of one frame's distortion."""
 MIN_SIDE = 16
+MOST_AHEAD = 256
 MIN_STRUCTURE = 0.3
 """A frame with less `Frames.structure` is too faint to train on."""
 UNDECIDED_FRAMES = 4
@@ -113,6 +114,8 @@ class Stabilizer:
         """All that is known of the frames pushed last."""
         self.seconds = {"estimate": 0.0, "resample": 0.0}
         self._count, self._backward_parity, self._undecided = 0, 1, 0
+        self._reach = self.threads
+        """How many frames to estimate on the chance that none of them changes the reference."""
         self._prepared: dict[int, Prepared] = {}
         self._provisional: list[np.ndarray] = []
 
@@ -224,16 +227,19 @@ class Stabilizer:
             if not waiting:
                 numbered = list(enumerate(images[len(estimates) :], self._count))
                 waiting = in_threads(lambda item: self._prepare(item[1], item[0]), numbered)
-            threads = torch.get_num_threads()
-            some = waiting[: min(self._follower.ahead, 1 if threads == 1 else 2 * threads)]
-            for frame, estimate in zip(some, in_threads(self._follower.estimate, some), strict=True):
-                turned = self._turned_round(frame) if estimate.quality.bad and not frame.features.blank else None
-                frame, estimate = turned or (frame, estimate)
-                estimates.append(estimate)
-                waiting = [] if turned else waiting[1:]
-                self._count, self._undecided = self._count + 1, max(self._undecided - (not frame.features.blank), 0)
-                if self._follower.advance(frame, estimate) or turned:
-                    break
+            some, end = waiting[: min(self._follower.ahead, self._reach)], len(estimates)
+            with side_by_side(self._follower.estimate, some) as found:
+                for frame, estimate in zip(some, found, strict=True):
+                    turned = self._turned_round(frame) if estimate.quality.bad and not frame.features.blank else None
+                    frame, estimate = turned or (frame, estimate)
+                    estimates.append(estimate)
+                    waiting = [] if turned else waiting[1:]
+                    self._count += 1
+                    self._undecided = max(self._undecided - (not frame.features.blank), 0)
+                    if self._follower.advance(frame, estimate) or turned:
+                        break
+            all_held = len(estimates) == end + len(some)
+            self._reach = min(4 * self._reach, MOST_AHEAD) if all_held else self.threads
         return estimates
 
     def _unmoved(self, shape: tuple[int, int]) -> Estimate:

@@ -14,7 +14,6 @@ STEP_COST, STEP_SHARE = 2.0, 0.04
 """A pixel's difference between neighbouring strips costs this log-likelihood, plus this share of a strip's usual."""
 STRAY_SHARE = 0.03
 """Each strip pays this share of that cost for a pixel of shift, so that none slides along a lone vessel."""
-_DISTANCES = np.abs(np.indices((SPAN, SPAN), np.float32) - REACH).sum(0)
 
 
 @compiled
@@ -65,8 +64,19 @@ def _scores(frame: np.ndarray, view: np.ndarray, top: int, left: int) -> np.ndar
 
 
 @compiled
-def _best_path(scores: np.ndarray, cost: np.float32) -> np.ndarray:
-    """Viterbi's path through the strips, at a `cost` for each pixel of city-block distance. Overwrites `scores`."""
+def _best_path(scores: np.ndarray) -> np.ndarray:
+    """Viterbi's path through the strips, at a cost for each pixel of city-block distance. Overwrites `scores`."""
+    peaks = 0.0
+    for strip in range(len(scores)):
+        peak = np.float32(0)
+        for score in scores[strip].ravel():
+            peak = max(peak, score)
+        peaks += peak
+    cost = np.float32(STEP_COST + STEP_SHARE * peaks / len(scores))
+    for strip in range(len(scores)):
+        for y in range(SPAN):
+            for x in range(SPAN):
+                scores[strip, y, x] -= np.float32(cost * STRAY_SHARE) * np.float32(abs(y - REACH) + abs(x - REACH))
     reached, turned = np.empty((SPAN, SPAN), np.float32), np.empty((SPAN, SPAN), np.float32)
     for strip in range(1, len(scores)):
         source = scores[strip - 1]
@@ -103,7 +113,5 @@ def strip_shifts(frame: np.ndarray, view: np.ndarray, corner: np.ndarray) -> tup
     """
     assert (corner >= REACH).all() and (corner + frame.shape + REACH <= view.shape).all()
     scores = _scores(frame, view, *(corner - REACH).tolist())
-    cost = STEP_COST + STEP_SHARE * scores.reshape(len(scores), -1).max(1).mean()
-    scores -= _DISTANCES * np.float32(cost * STRAY_SHARE)
     starts = np.arange(0, len(frame), STRIP_LINES)
-    return (starts + np.minimum(starts + STRIP_LINES, len(frame)) - 1) / 2, _best_path(scores, np.float32(cost))
+    return (starts + np.minimum(starts + STRIP_LINES, len(frame)) - 1) / 2, _best_path(scores)
