@@ -23,8 +23,9 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 """For the parts of a compiled function. Python cannot call these, which saves a part of their compilation."""
-inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-"""Likewise for the steps inside a loop."""
+inlined = njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+"""Likewise for the steps inside a loop, which cannot make arrays. They count no references to their arguments: these
+atomic calls would take as long as the arithmetic."""
 
 
 @inlined

@@ -294,7 +294,9 @@ def judge(fit: ScanFit) -> Judgement:
         [
             min(NOISE_SHARE * (fit.freedom / information) ** 0.5, MOST_NOISE * grain),
             asked * (1 + SATURATION * asked / grain),
-            LOST_ERROR * grain * max(np.count_nonzero(torn) / len(torn), np.count_nonzero(astray) / max(tested.sum(), 1)),
+            LOST_ERROR
+            * grain
+            * max(np.count_nonzero(torn) / len(torn), np.count_nonzero(astray) / max(tested.sum(), 1)),
             min(MISMATCH_ERROR * shortfall * (len(finest) / 32 / information) ** 0.5, MOST_MISMATCH),
         ]
     )

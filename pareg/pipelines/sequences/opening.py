@@ -111,7 +111,7 @@ def _pattern_promises(shown: Sequence[Prepared], few: Sequence[Prepared]) -> boo
     images = [frame.features.levels[0] for frame in shown]
     if (part := suspect_part(images)) is None:
         return False
-    pattern = fixed_pattern([image[part] for image in images[:: max(len(images) // (2 * TESTED), 1)]])
+    pattern = fixed_pattern([image[part] for image in images[:: max(len(images) // TESTED, 1)]])
     crops, even = [frame.features.levels[0][part] for frame in few], np.zeros(len(pattern), np.float32)
     plain, freed = (_unexplained([Features(crop - taken, even, 1) for crop in crops]) for taken in (0, pattern))
     return not freed >= PROMISING * plain  # a part that is void decides nothing

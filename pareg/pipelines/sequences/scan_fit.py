@@ -40,7 +40,9 @@ def _jitter_variance(lines: np.ndarray) -> float:
     for i in range(len(lines)):
         product = np.float64(lines[i, 0]) * lines[i, 2]
         both, squares, weight = both + product, squares + product**2, weight + np.float64(lines[i, 1]) * lines[i, 3]
-        if i >= 2:  # motion that the splines miss makes halves agree too, but is shared by the next lines of a direction
+        if (
+            i >= 2
+        ):  # motion that the splines miss makes halves agree too, but is shared by the next lines of a direction
             shared += (np.float64(lines[i, 0]) * lines[i - 2, 2] + np.float64(lines[i - 2, 0]) * lines[i, 2]) / 2
     own = both - max(shared, 0.0)
     return own / weight if own > JITTER_EVIDENCE * np.sqrt(squares) and own / weight > LEAST_JITTER**2 else 0.0

@@ -15,7 +15,7 @@ does not show shrinks to none.
 
 import numpy as np
 
-from pareg.core.compiled import inner, padded_length, solve_banded
+from pareg.core.compiled import inlined, inner, padded_length, solve_banded
 from pareg.core.lanes import LANES, load, spread, store
 from pareg.pipelines.sequences.scan_model import BEND, Prior, Sampling, Unknowns
 from pareg.pipelines.sequences.scan_tiles import FX, FY, HXX, HYX, HYY, TRUST
@@ -26,79 +26,85 @@ LEAST_VARIANCE = 2e-5
 """Over the mean curvature of the scanner's knots: below it, float32 loses the frame's mean shift."""
 
 
+@inlined
+def _sum_row(terms: np.ndarray, row: int, shapes: np.ndarray, modes: int, sums: np.ndarray, pulls: np.ndarray) -> tuple:
+    """In one row of tiles the motion is a sum of channels: the modes along y, those along x, and the two shifts.
+
+    Sets the channels' `pulls`, and in `sums` their curvatures with the modes. Returns those of the shifts, yy, yx, xx.
+    """
+    stride = sums.shape[1]
+    for c in range(modes + 1):
+        y, x = (c, modes + c) if c < modes else (2 * modes, 2 * modes + 1)
+        for start in range((modes - 1) // LANES * LANES, -1, -LANES):  # the last run first: its zeros are written over
+            yy = yx = xx = spread(0.0)
+            fy = fx = np.float32(0)
+            for column in range(terms.shape[1]):
+                weight = terms[row, column, TRUST] * (shapes[column, np.uint32(c)] if c < modes else np.float32(1))
+                both = weight * load(shapes, column * shapes.shape[1] + start)
+                yy, yx = yy + both * terms[row, column, HYY], yx + both * terms[row, column, HYX]
+                xx += both * terms[row, column, HXX]
+                fy, fx = fy + weight * terms[row, column, FY], fx + weight * terms[row, column, FX]
+            store(sums, y * stride + start, yy)
+            store(sums, y * stride + modes + start, yx)
+            store(sums, x * stride + start, yx)
+            store(sums, x * stride + modes + start, xx)
+            pulls[y], pulls[x] = fy, fx
+    down = both_ways = along = np.float32(0)
+    for column in range(terms.shape[1]):
+        trust = terms[row, column, TRUST]
+        down, along = down + trust * terms[row, column, HYY], along + trust * terms[row, column, HXX]
+        both_ways += trust * terms[row, column, HYX]
+    return down, both_ways, along
+
+
+@inlined
+def _add_run(band: np.ndarray, target: int, sums: np.ndarray, source: int, length: int, weight: np.float32) -> None:
+    """At flat indices. The run must end its row of `sums`, whose padding then adds only zeros."""
+    for k in range(np.uint32(0), np.uint32(length), np.uint32(LANES)):
+        store(band, target + k, load(band, target + k) + weight * load(sums, source + k))
+
+
 @inner
 def normal_equations(terms: np.ndarray, at: Sampling, unknowns: Unknowns) -> tuple[np.ndarray, np.ndarray]:
-    """The sums of w J' H J, as a band, and of w J' f."""
+    """The sums of w J' H J, as a band, and of w J' f. The unknowns of one knot lie side by side, as its channels do."""
     size, modes = unknowns.scanner.size + unknowns.tissue.size, len(at.modes)
     band, force = np.zeros((size, padded_length(unknowns.bandwidth)), np.float32), np.zeros(size)
-    # In one row of tiles the motion is a sum of channels: on each axis a shift, and then each mode.
-    channels, columns = 1 + modes, terms.shape[1]
-    shapes = np.zeros((columns, padded_length(channels)), np.float32)
-    for column in range(columns):
-        shapes[column, 0] = 1
+    shapes, count = np.zeros((terms.shape[1], padded_length(modes)), np.float32), 2 * modes
+    for column in range(len(shapes)):
         for mode in range(modes):
-            shapes[column, 1 + mode] = at.modes[mode, column]
-    curvature, pull = np.empty((3, channels, shapes.shape[1]), np.float32), np.empty(2 * channels, np.float32)
-    whole = np.zeros((2 * channels, padded_length(2 * channels)), np.float32)
-    order = np.empty((2, channels), np.uint32)  # both shifts, then each axis's modes
-    for axis in range(2):
-        for c in range(channels):
-            order[axis, c] = axis if c == 0 else 1 + axis * modes + c
-    index, channel = np.empty(8 * channels, np.int64), np.empty(8 * channels, np.int64)
-    share = np.empty(8 * channels, np.float32)
+            shapes[column, mode] = at.modes[mode, column]
+    sums, pulls = np.zeros((count + 2, padded_length(count)), np.float32), np.empty(count + 2, np.float32)
+    stride, width = band.shape[1], sums.shape[1]
     for row in range(len(terms)):
-        tiles = terms[row]
-        for c in range(channels):
-            fy = fx = np.float32(0)
-            for start in range(0, channels, LANES):
-                yy = yx = xx = spread(0.0)
-                fy = fx = np.float32(0)
-                for column in range(columns):
-                    weight = tiles[column, TRUST] * shapes[column, c]
-                    both = weight * load(shapes, column * shapes.shape[1] + start)
-                    yy, yx, xx = (
-                        yy + both * tiles[column, HYY],
-                        yx + both * tiles[column, HYX],
-                        xx + both * tiles[column, HXX],
-                    )
-                    fy, fx = fy + weight * tiles[column, FY], fx + weight * tiles[column, FX]
-                for k, lanes in enumerate((yy, yx, xx)):
-                    store(curvature, (k * channels + c) * shapes.shape[1] + start, lanes)
-            y, x = order[0, c], order[1, c]
-            pull[y], pull[x] = fy, fx
-            for d in range(channels):
-                whole[y, order[0, d]], whole[x, order[1, d]] = curvature[0, c, d], curvature[2, c, d]
-                whole[y, order[1, d]] = whole[x, order[0, d]] = curvature[1, c, d]
-        count = k = j = 0
-        while k < 4 or j < 4:  # merge the row's four knots of each kind in the order of the unknowns
-            scan_knot, tissue_knot = at.scanner.first[row] + k, at.tissue.first[row] + j
-            scanning = j == 4 or (k < 4 and unknowns.scanner[0, scan_knot] < unknowns.tissue[0, 0, tissue_knot])
-            for axis in range(2):
-                for mode in range(1 if scanning else modes):
-                    index[count] = (
-                        unknowns.scanner[axis, scan_knot] if scanning else unknowns.tissue[axis, mode, tissue_knot]
-                    )
-                    share[count] = at.scanner.weight[row, k] if scanning else at.tissue.weight[row, j]
-                    channel[count] = order[axis, 0 if scanning else 1 + mode]
-                    count += 1
-            k, j = k + scanning, j + (not scanning)
-        for a in range(count):
-            i, c, weight = index[a], channel[a], share[a]
-            force[i] += weight * pull[c]
-            b = a
-            while b < count:  # the rest of one knot's unknowns lie side by side, as their channels do
-                target, source, both = (
-                    i * band.shape[1] + index[b] - i,
-                    c * whole.shape[1] + channel[b],
-                    weight * share[b],
-                )
-                if channel[b] < 2:
-                    band[i, np.uint32(index[b] - i)] += both * whole[c, channel[b]]
-                    b += 1
-                else:
-                    for k in range(0, 2 * channels - channel[b], LANES):
-                        store(band, target + k, load(band, target + k) + both * load(whole, source + k))
-                    b += 2 * channels - channel[b]
+        yy, yx, xx = _sum_row(terms, row, shapes, modes, sums, pulls)
+        for j in range(4):
+            t, weight = unknowns.tissue[0, 0, at.tissue.first[row] + j], at.tissue.weight[row, j]
+            for a in range(count):
+                force[np.uint32(t + a)] += weight * pulls[a]
+                _add_run(band, (t + a) * stride, sums, a * width + a, count - a, weight * weight)
+            for k in range(j + 1, 4):
+                later, both = unknowns.tissue[0, 0, at.tissue.first[row] + k], weight * at.tissue.weight[row, k]
+                for a in range(count):
+                    _add_run(band, (t + a) * stride + later - t - a, sums, a * width, count, both)
+            for k in range(4):
+                s, both = unknowns.scanner[0, at.scanner.first[row] + k], weight * at.scanner.weight[row, k]
+                for axis in range(2):
+                    if s < t:
+                        _add_run(band, (s + axis) * stride + t - s - axis, sums, (count + axis) * width, count, both)
+                    else:
+                        for a in range(count):
+                            band[np.uint32(t + a), np.uint32(s + axis - t - a)] += both * sums[count + axis, a]
+        for j in range(4):
+            s, weight = unknowns.scanner[0, at.scanner.first[row] + j], at.scanner.weight[row, j]
+            force[s] += weight * pulls[count]
+            force[s + 1] += weight * pulls[count + 1]
+            for k in range(j, 4):
+                gap, both = unknowns.scanner[0, at.scanner.first[row] + k] - s, weight * at.scanner.weight[row, k]
+                band[s, gap] += both * yy
+                band[s, gap + 1] += both * yx
+                band[s + 1, gap] += both * xx
+                if gap:
+                    band[s + 1, gap - 1] += both * yx
     return band, force
 
 

@@ -132,19 +132,20 @@ def tile_terms(sums: np.ndarray, pixel: int, slack: float, outlier: float) -> np
         for column in range(columns):
             power, count = power + sums[row, column, FF], count + sums[row, column, COUNT]
     least, slack = np.float32(2e-3 * power / count), np.float32(slack * slack)  # type: ignore[assignment]
-    one, two = np.float32(1), np.float32(2)
+    one, two, around = np.float32(1), np.float32(2), np.empty(LANES, np.float32)
     for row in range(rows):
         for column in range(columns):
             tile, term = sums[row, column], terms[row, column]
             term[NOISE] = 1
             if tile[COUNT] < LANES:
                 continue
-            n = ff = rf = rr = np.float32(1e-20)
+            near = spread(1e-20)  # the first four sums of all neighbours at once
             for y in range(max(row - 1, 0), min(row + 2, rows)):
                 for x in range(max(column - 1, 0), min(column + 2, columns)):
-                    weight = np.float32((3 if y == row else 1) * (4 if x == column else 1))
-                    n, ff = n + weight * sums[y, x, COUNT], ff + weight * sums[y, x, FF]
-                    rf, rr = rf + weight * sums[y, x, RF], rr + weight * sums[y, x, RR]
+                    weight = (3 if y == row else 1) * (4 if x == column else 1)
+                    near += weight * load(sums, (y * columns + x) * sums.shape[2])
+            store(around, 0, near)
+            n, ff, rf, rr = around[COUNT], around[FF], around[RF], around[RR]
             a = max(rf / rr, np.float32(0))
             misfit = max((tile[FF] - two * a * tile[RF] + a * a * tile[RR]) / tile[COUNT], (ff - a * rf) / n)
             noise = np.float32(NOISE_AREA) * (misfit + least)
