@@ -107,9 +107,9 @@ class Lines(PerFrame):
         """What follows the reversal in `correct`, by compiled loops, on one float32 image whose rows are its lines."""
         from pareg.core.spline_warp import slide_rows  # numba takes a fifth of a second to import
 
-        offsets = self.offsets.coefficients[frame, 0].numpy() if isinstance(self.offsets, SplineField) else None
-        jitter = None if self.jitter is None else self.jitter[frame].numpy()
-        jitter = jitter if jitter is not None and jitter.any() else None
+        offsets = self.offsets.coefficients.numpy()[frame, 0] if isinstance(self.offsets, SplineField) else None
+        jitter = None if self.jitter is None else self.jitter.numpy()[frame]
+        jitter = jitter if jitter is not None and np.count_nonzero(jitter) else None
         if offsets is not None or jitter is not None:
             slide_rows(rows, offsets.T if offsets is not None and self.axis == 0 else offsets, jitter)
         if self.sweep is not None and self.axis is not None:
@@ -117,8 +117,8 @@ class Lines(PerFrame):
             even = cv2.remap(rows, x.astype("f4"), y.astype("f4"), cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
             rows = even.clip(np.fmin.reduce(rows, None), np.fmax.reduce(rows, None))
         if self.flips is not None:
-            flips = self.flips[frame].numpy()[:: -1 if self.axis == 0 else 1]
-            rows = np.ascontiguousarray(np.flip(rows, tuple(np.flatnonzero(flips))))
+            flips = self.flips.numpy()[frame, :: -1 if self.axis == 0 else 1]
+            rows = np.ascontiguousarray(rows[:: -1 if flips[0] else 1, :: -1 if flips[1] else 1])
         return rows
 
     def corrected_rows(self, image: np.ndarray, frame: int) -> np.ndarray:

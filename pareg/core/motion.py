@@ -27,6 +27,13 @@ def batch_size(frame_shape: Sequence[int], device: torch.device) -> int:
     return int(np.clip(BATCH_VALUES[device.type] // np.prod(frame_shape), 1, 32))
 
 
+def batches(shape: Sequence[int], device: torch.device) -> list[slice]:
+    """The parts of (frames, ...) that the threads take one at a time."""
+    shared = -(-shape[0] // torch.get_num_threads()) if device.type == "cpu" else shape[0]
+    size = max(min(batch_size(shape[1:], device), shared), 1)
+    return [slice(start, start + size) for start in range(0, shape[0], size)]
+
+
 def run_length(frame_shape: Sequence[int], device: torch.device) -> int:
     """How many frames to hold at once so that every thread stays busy."""
     return batch_size(frame_shape, device) * min(torch.get_num_threads() * (4 if device.type == "cpu" else 1), 32)
@@ -189,7 +196,6 @@ def move_frames(
     """(n, [planes,] rows, columns) corrected by their `motion`, or with that undone, in their own type."""
     shape = motion.frame_shape if inverse else motion.frames.shape
     out = np.empty((*frames.shape[:-2], *shape), frames.dtype.newbyteorder("="))
-    size = 1 if device.type == "cpu" else batch_size(out.shape[1:], device)
 
     @torch.inference_mode()
     def move(part: slice) -> None:
@@ -198,5 +204,5 @@ def move_frames(
         moved = (some.restore if inverse else some.correct)(planes, interpolation)
         out[part] = to_array(moved, frames.dtype).reshape(out[part].shape)
 
-    in_threads(move, [slice(start, start + size) for start in range(0, len(frames), size)])
+    in_threads(move, batches(out.shape, device))
     return out

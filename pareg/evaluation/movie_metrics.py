@@ -45,9 +45,13 @@ def information_matrix(frames: Tensor) -> np.ndarray:
     bins = torch.stack(
         [(normalise(frame) * INFORMATION_BINS).long().clamp_max(INFORMATION_BINS - 1) for frame in pixels]
     )
-    member = pixels.new_zeros(len(bins), INFORMATION_BINS, bins.shape[1]).scatter_(1, bins[:, None], 1.0).flatten(0, 1)
-    joint = (member @ member.T / bins.shape[1]).view(len(bins), INFORMATION_BINS, len(bins), INFORMATION_BINS)
-    return information(joint.transpose(1, 2)).cpu().numpy()
+    codes, cells, matrix = bins.cpu().numpy(), INFORMATION_BINS**2, np.empty((len(bins), len(bins)), np.float32)
+    rows = codes * INFORMATION_BINS + cells * np.arange(len(codes))[:, None]
+    counts = [np.bincount((rows[: n + 1] + own).ravel(), minlength=(n + 1) * cells) for n, own in enumerate(codes)]
+    joint = torch.from_numpy(np.concatenate(counts) / codes.shape[1]).float()
+    lower = np.tril_indices(len(codes))
+    matrix[lower] = matrix[lower[::-1]] = information(joint.view(-1, INFORMATION_BINS, INFORMATION_BINS)).numpy()
+    return matrix
 
 
 def ssim_by_interval(frames: Tensor, numbers: np.ndarray) -> dict[int, float | None]:

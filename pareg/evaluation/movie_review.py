@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -156,13 +156,15 @@ class MovieReview:
         return _by_stage(lambda stage: movie_metrics.ssim_by_interval(thumbnails[stage], self.shown))
 
     def metrics(self) -> dict[str, Any]:
-        spread = jacobian_spread(self._determinants())
-        lines = self._line_scores()
-        scores = _by_stage(lambda stage: self._scores(stage) | lines[stage])
+        parts = [*(partial(self._scores, stage) for stage in STAGES), self._line_scores, self._jitter_left]
+        found: list[Any] = in_threads(lambda part: part(), [*parts, self._determinants])
+        *whole, lines, jitter, determinants = found
+        scores = {stage: own | lines[stage] for stage, own in zip(STAGES, whole, strict=True)}
+        spread = jacobian_spread(determinants)
         for stage in STAGES if len(self.shown) > 1 else ():
             scores[stage]["mi"] = float(self.information[stage][np.triu_indices(len(self.shown), 1)].mean())
         return {
-            **self.figures.judged(spread["folded"], self._jitter_left()),
+            **self.figures.judged(spread["folded"], jitter),
             "unit": "pixel",
             "before": scores["before"],
             "after": scores["after"] | spread,

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
 
-from pareg.core.motion import SOUND
+from pareg.core.motion import SOUND, batches
 from pareg.core.runtime import in_threads
 from pareg.evaluation.movie_verdict import FrameFigures
 from pareg.io.tables import write_table
@@ -24,8 +25,8 @@ class MovieTotals:
 
     def add(self, run: Corrected) -> np.ndarray:
         """Returns the run's `Motion.coverage`."""
-        frames = [slice(number, number + 1) for number in range(len(run.frames))]
-        coverage = np.concatenate(in_threads(lambda one: run.motion[one].coverage(run.assessment[one]), frames))
+        parts = batches((len(run.frames), *run.frames.shape[-2:]), torch.device("cpu"))
+        coverage = np.concatenate(in_threads(lambda part: run.motion[part].coverage(run.assessment[part]), parts))
         for frame, covered in zip(run.frames, coverage, strict=True):
             sound = cv2.compare(covered, SOUND, cv2.CMP_EQ)
             if frame.dtype.kind == "f" and not np.isfinite(frame.sum(dtype=np.float32)):
