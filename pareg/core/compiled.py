@@ -1,6 +1,7 @@
 """Compilation of the per-pixel loops over frames, and the steps that these share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from pareg.core.separable import Taps
 _OPTIONS = {"nogil": True, "fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     try:
-        return njit(cache=True, **_OPTIONS)(function)
+        return njit(cache=True, **_OPTIONS | options)(function)
     except RuntimeError:  # no folder can be written, as in many containers: compile in each process
-        return njit(**_OPTIONS)(function)
+        return njit(**_OPTIONS | options)(function)
 
 
+brief = partial(compiled, nogil=False)
+"""For what takes a few microseconds. It keeps the GIL, since a thread may have to sleep longer to get that back."""
 inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 """For the parts of a compiled function. Python cannot call these, which saves a part of their compilation."""
 inlined = njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
@@ -54,7 +57,7 @@ def spline_value(coefficients: np.ndarray, first: int, weights: tuple) -> np.flo
     return near + weights[2] * coefficients[first + 2] + weights[3] * coefficients[first + 3]
 
 
-@compiled
+@brief
 def knot_rows(coefficients: np.ndarray, taps: Taps) -> np.ndarray:
     """Each row of coefficients as a spline at the samples of `taps`, padded."""
     first, weight = taps.first, taps.weight

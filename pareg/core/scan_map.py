@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from pareg.core.compiled import compiled, inlined, spline_value
+from pareg.core.compiled import brief, compiled, inlined, spline_value
 
 OVERHANG = 12.0
 """Splines go on for this many pixels beyond the frame before they level off, so that its edge has no kink."""
@@ -68,7 +68,7 @@ def _move(scanner: np.ndarray, tissue: np.ndarray, lines: int, samples: int, pla
         places[n, 0], places[n, 1] = i, s
 
 
-@compiled
+@brief
 def _posed(places: np.ndarray, pose: np.ndarray) -> None:
     for n in range(len(places)):
         y, x = places[n, 0], places[n, 1]
@@ -76,7 +76,7 @@ def _posed(places: np.ndarray, pose: np.ndarray) -> None:
             places[n, axis] = pose[axis, 0] * y + pose[axis, 1] * x + pose[axis, 2]
 
 
-@compiled
+@brief
 def _nodes(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     nodes = np.empty((len(rows), len(columns), 2))
     for i in range(len(rows)):
@@ -85,7 +85,7 @@ def _nodes(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return nodes
 
 
-@compiled
+@brief
 def _coefficients(moved: np.ndarray, nodes: np.ndarray, pixel: int) -> np.ndarray:
     """(2, a, b): of the spline that holds any cubic exactly, from where (a + 2, b + 2, 2) nodes have moved."""
     found, weights = np.zeros((2, len(nodes) - 2, nodes.shape[1] - 2), np.float32), (-1 / 6, 4 / 3, -1 / 6)

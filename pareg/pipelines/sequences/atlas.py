@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pareg.core.compiled import compiled
+from pareg.core.compiled import brief, compiled
 from pareg.core.scan_map import ScanMap
 from pareg.core.spline_warp import warp_image
 from pareg.pipelines.sequences.features import NOISE_AREA, level_count, pyramid, structure
@@ -57,7 +57,7 @@ def _average_in(mean: np.ndarray, counts: np.ndarray, values: np.ndarray, top: i
             old[s], count[s] = before + (new[s] - before) / seen if taken else old[s], seen if taken else count[s]
 
 
-@compiled
+@brief
 def _values_at(image: np.ndarray, places: np.ndarray, pixel: int, top: int, left: int) -> np.ndarray:
     """0 outside the image."""
     values = np.zeros(len(places), np.float32)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pareg.core.compiled import compiled
+from pareg.core.compiled import brief, compiled
 
 SAMPLED = 2000
 """About this many pixels give a frame's percentiles."""
@@ -95,15 +95,22 @@ def _padding(rows: np.ndarray, lowest: float) -> np.ndarray | None:
     return padding if np.count_nonzero(padding) >= min(rows.shape) // 2 else None
 
 
+@brief
+def _stepped(steps: np.ndarray, length: int) -> tuple[np.ndarray, int]:
+    """From `_steps` over this length: which rows differ as wholes from the one before, and how many."""
+    count, stepped, found = steps.shape[1], np.zeros(steps.shape[1], np.bool_), 0
+    for i in range(count):
+        mean = steps[0, i] / length
+        if mean**2 > max(STEP_SIZE**2, STEP_EVIDENCE**2 / length) * (steps[1, i] / length - mean**2) + 1e-30:
+            stepped[i] = max(steps[0, i - 1] * mean, steps[0, (i + 1) % count] * mean) < SHARP * length * mean**2
+        found += stepped[i]
+    return stepped, found
+
+
 def _level(rows: np.ndarray, steps: np.ndarray) -> np.ndarray | float:
     """Undo the steps by which whole rows differ from the row before. Returns what each row has lost."""
-    length = rows.shape[1] - 1
-    mean = steps[0] / length
-    stepped = mean**2 > max(STEP_SIZE**2, STEP_EVIDENCE**2 / length) * (steps[1] / length - mean**2) + 1e-30
-    stepped &= (
-        (np.maximum(np.roll(mean, 1) * mean, np.roll(mean, -1) * mean) < SHARP * mean**2) if stepped.any() else False
-    )
-    if not stepped.any():
+    stepped, count = _stepped(steps, rows.shape[1] - 1)
+    if not count:
         return 0.0
     numbers = np.arange(1, len(rows)) if stepped.mean() > STRIPED else np.flatnonzero(stepped)
     jumps = np.zeros(len(rows), np.float32)
@@ -171,9 +178,9 @@ def clean(rows: np.ndarray, interference: bool = False, hidden: np.ndarray | Non
         if _fill(rows, void, float(middle)) > MOST_EDGES * len(rows):
             rows[void], void = 2 * low - middle, None
     steps = _steps(rows)
-    flat = steps[0][2] == 0, steps[1][2] == 0
-    if hidden is not None or ((flat[0].any() or flat[1].any()) and not (flat[0].all() or flat[1].all())):
-        more = flat[0][:, None] | flat[1] | (False if hidden is None else hidden)
+    varied = [np.count_nonzero(part[2]) for part in steps]
+    if hidden is not None or (all(varied) and tuple(varied) != rows.shape):
+        more = (steps[0][2] == 0)[:, None] | (steps[1][2] == 0) | (False if hidden is None else hidden)
         void = more if void is None else void | more
         if void.all():
             return Cleaned(np.zeros_like(rows), None, 0.0, 0.0)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from pareg.core.compiled import compiled, inlined
+from pareg.core.compiled import brief, compiled, inlined
+from pareg.core.lanes import LANES, load, spread, store
 from pareg.pipelines.sequences.features import MIN_EVIDENCE, NOISE_AREA, Features, structure
 from pareg.pipelines.sequences.scan_fit import ScanFit
 from pareg.pipelines.sequences.scan_tiles import COUNT, FF, FX, FY, HXX, HYX, HYY, RF, RR, TRUST, WALL, XX, YX, YY
@@ -72,6 +73,27 @@ def _around(values: np.ndarray) -> np.ndarray:
     return cv2.boxFilter(values.astype(np.float32), -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT)
 
 
+@brief
+def _totals(sums: np.ndarray) -> np.ndarray:
+    """The first `LANES` sums, over all tiles."""
+    totals, lanes = np.empty(LANES, np.float32), spread(0.0)
+    for start in range(0, sums.size, sums.shape[2]):
+        lanes += load(sums, start)
+    store(totals, 0, lanes)
+    return totals
+
+
+@brief
+def _void_lines(features: np.ndarray) -> np.ndarray:
+    void = np.ones(len(features), np.bool_)
+    for i in range(len(features)):
+        for s in range(0, features.shape[1], 2 * LANES):
+            if not np.isnan(features[i, s]):
+                void[i] = False
+                break
+    return void
+
+
 def _directed(sums: np.ndarray) -> float:
     """From 0 if the reference's slopes in these tiles point every way, to 1 if they all point one way."""
     yy, yx, xx = (sums[..., k].sum() for k in (YY, YX, XX))
@@ -109,7 +131,7 @@ def _shows_the_same_vessel(fit: ScanFit) -> bool:
 
 def match_of(fit: ScanFit) -> Judgement:
     """The figures of the frame as a whole, at whatever level was compared last."""
-    count, ff, rf, rr = np.einsum("ijk->k", fit.sums)[[COUNT, FF, RF, RR]].tolist()
+    count, ff, rf, rr = _totals(fit.sums)[[COUNT, FF, RF, RR]].tolist()
     match = rf / (ff * rr) ** 0.5 if ff * rr > 1e-12 else 0.0
     evidence = match * (count / NOISE_AREA) ** 0.5
     # Each unknown that is fitted to noise gains about one squared error, and the search as many again.
@@ -122,7 +144,7 @@ def match_of(fit: ScanFit) -> Judgement:
     return replace(Judgement.perfect(fit.frame), match=match, evidence=evidence, bad=bad, error=np.nan, sound=not bad)
 
 
-@compiled
+@brief
 def _by_cells(sums: np.ndarray, terms: np.ndarray, testable: np.ndarray, grain: int) -> tuple[np.ndarray, float, float]:
     """Over cells of two by two tiles: each one's correlation; the shift in pixels that they still ask for, less what
     noise explains; and the trusted curvature of all."""
@@ -151,7 +173,7 @@ def _by_cells(sums: np.ndarray, terms: np.ndarray, testable: np.ndarray, grain: 
     return local, np.sqrt(max(asked**2 - (0.5 + 1 / np.sqrt(weights)) * noise**2, 0.0)) / weights, information + 1e-12
 
 
-@compiled
+@brief
 def _gains_and_misfits(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which tiles lie on the reference; the gains of those where that has contrast; and the misfits of all of them."""
     tiles, fullest, power, count = sums.reshape(-1, sums.shape[2]), 0.0, 0.0, 0
@@ -235,7 +257,7 @@ def _is_torn(fit: ScanFit, rows: slice) -> bool:
     return shown > fit.frame.structure / 2 and not along_vessel and not _differs_at_walls(fit.sums[rows])
 
 
-@compiled
+@brief
 def _empty_lines(lines: np.ndarray, suspect: np.ndarray, gain: float, noise: float, samples: int) -> np.ndarray:
     """From `line_sums`: which suspect lines can be tested, and which of these show nothing. Each has its neighbours."""
     found = np.zeros((2, len(lines)), np.bool_)
@@ -268,7 +290,7 @@ def judge(fit: ScanFit) -> Judgement:
     if whole.bad:
         cells = [(n + 1) // 2 for n in fit.sums.shape[:2]]
         return replace(whole, error=np.nan if fit.frame.blank else np.inf, local=np.full(cells, np.nan, np.float32))
-    count, ff, rr, yy = np.einsum("ijk->k", fit.sums)[[COUNT, FF, RR, YY]].tolist()
+    count, ff, rr, yy = _totals(fit.sums)[[COUNT, FF, RR, YY]].tolist()
     seen, gains, misfits = _gains_and_misfits(fit.sums)
     gain, noise = max(_ranked(gains, 0.5), 1e-6), _ranked(misfits, 0.5) + 2e-3 * ff / count
     testable, astray, (tested, agreed, pooled) = _test_tiles(fit.sums, seen, gain, noise, max(ROUGH, 1.3 * yy / rr))
@@ -276,9 +298,9 @@ def judge(fit: ScanFit) -> Judgement:
 
     enough, lines = 4 * tested >= testable.shape[1], fit.model.scales[0].tile[0]
     usual, torn = _ranked(pooled, 0.85), np.zeros(len(finest), bool)
-    damaged = np.isnan(finest[:, :: fit.model.scales[0].tile[1]]).all(1)
+    damaged = _void_lines(finest)
     if (poor := enough & (agreed < 0.8 * usual * tested)).any():
-        damaged |= _dark_lines(fit, (_around(poor[:, None])[:, 0] > 0).repeat(lines)[: len(finest)], gain, noise)
+        damaged |= _dark_lines(fit, np.convolve(poor, [True] * 3)[1:-1].repeat(lines)[: len(finest)], gain, noise)
     dark = damaged.copy()
     for start, stop in _runs(enough & (pooled < TORN_SHARE * usual), TORN_ROWS):
         if whole.match < MIN_MATCH and _differs_at_walls(fit.sums):  # such walls sink whichever rows they dominate

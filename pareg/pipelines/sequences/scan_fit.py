@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pareg.core.compiled import compiled
+from pareg.core.compiled import brief
 from pareg.core.spline_warp import warp_image
 from pareg.core.splines import refinement
 from pareg.pipelines.sequences import scan_tiles
@@ -32,7 +32,7 @@ WIDE_JITTER, JITTER_REACH = 0.6, 8
 _NONE, _NOTHING_ASKED = np.zeros(0), np.zeros((0, 0, 2), np.float32)
 
 
-@compiled
+@brief
 def _jitter_variance(lines: np.ndarray) -> float:
     """From the agreement of the halves in `line_sums`, which share their jitter but neither noise nor tissue."""
     both = squares = shared = 0.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pareg.core.compiled import compiled, inlined, inner, mixed, padded_length, weights_at
+from pareg.core.compiled import brief, compiled, inlined, inner, mixed, padded_length, weights_at
 from pareg.core.lanes import LANES, if_known, if_less, load, spread, steps, store, total
 from pareg.pipelines.sequences.features import NOISE_AREA
 from pareg.pipelines.sequences.scan_model import Scale, Unknowns
@@ -13,7 +13,7 @@ HYY, HYX, HXX, FY, FX, GAIN, NOISE, TRUST, WALL = range(9)
 """A tile's terms: H and f in the frame's pixels, then a, v, w, and the factor in w from `distrust_walls`."""
 
 
-@compiled
+@brief
 def places(x: np.ndarray, unknowns: Unknowns, scale: Scale, margin: int, jitter: np.ndarray) -> np.ndarray:
     """(2, lines, chunks): where in the view each run of `LANES` features begins, in the level's pixels.
 
@@ -174,7 +174,7 @@ def share_of_tiles_above(terms: np.ndarray, level: float) -> float:
     return count / len(tiles)
 
 
-@compiled
+@brief
 def trusted_curvature(terms: np.ndarray) -> tuple[float, float, float]:
     """The sum of w H: its yy, yx and xx."""
     yy = yx = xx = 0.0

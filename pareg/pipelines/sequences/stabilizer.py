@@ -222,24 +222,25 @@ class Stabilizer:
     def _follow(self, images: list[np.ndarray]) -> list[Estimate]:
         """Frames are estimated side by side, and anew whenever an earlier one turns out to change the reference."""
         estimates: list[Estimate] = []
-        waiting: list[Prepared] = []
+        first = self._count
+
+        def fit(number: int) -> tuple[Prepared, Estimate]:
+            frame = self._prepared[number] = self._prepare(images[number - first], number)
+            return frame, self._follower.estimate(frame)
+
         while len(estimates) < len(images):
-            if not waiting:
-                numbered = list(enumerate(images[len(estimates) :], self._count))
-                waiting = in_threads(lambda item: self._prepare(item[1], item[0]), numbered)
-            some, end = waiting[: min(self._follower.ahead, self._reach)], len(estimates)
-            with side_by_side(self._follower.estimate, some) as found:
-                for frame, estimate in zip(some, found, strict=True):
+            end = min(self._count + min(self._follower.ahead, self._reach), first + len(images))
+            with side_by_side(fit, range(self._count, end)) as found:
+                for frame, estimate in found:
                     turned = self._turned_round(frame) if estimate.quality.bad and not frame.features.blank else None
                     frame, estimate = turned or (frame, estimate)
                     estimates.append(estimate)
-                    waiting = [] if turned else waiting[1:]
+                    del self._prepared[self._count]
                     self._count += 1
                     self._undecided = max(self._undecided - (not frame.features.blank), 0)
                     if self._follower.advance(frame, estimate) or turned:
                         break
-            all_held = len(estimates) == end + len(some)
-            self._reach = min(4 * self._reach, MOST_AHEAD) if all_held else self.threads
+            self._reach = min(4 * self._reach, MOST_AHEAD) if self._count == end else self.threads
         return estimates
 
     def _unmoved(self, shape: tuple[int, int]) -> Estimate:
