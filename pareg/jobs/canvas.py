@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,7 @@ from pareg.core.motion import run_length
 from pareg.core.scan_field import ScanField
 from pareg.io.motion_file import MOTION, MotionFile
 from pareg.io.stack import Stack
-from pareg.pipelines.sequences.stabilizer import Corrected, Stabilizer
+from pareg.pipelines.sequences.stabilizer import Estimated, Stabilizer
 
 MOST_VALUES = 500_000_000
 """In one corrected frame, which must fit in memory several times."""
@@ -29,8 +30,8 @@ def check_union(stabilizer: Stabilizer) -> None:
 @contextmanager
 def on_union(
     raw: Stack, stabilizer: Stabilizer, folder: Path | None
-) -> Iterator[tuple[tuple[int, int], Iterator[Corrected]]]:
-    """The (y, x) of the reference at which the canvas begins, and the corrected runs."""
+) -> Iterator[tuple[tuple[int, int], Iterator[Estimated]]]:
+    """The (y, x) of the reference at which the canvas begins, and the runs."""
     with TemporaryDirectory(dir=folder) as scratch:
         low, high = np.zeros(2), np.array(raw.shape) - 1.0
         with MotionFile(Path(scratch) / MOTION, raw.shape) as log:
@@ -45,12 +46,12 @@ def on_union(
         if np.prod(raw.frame_shape[:-2]) * rows * columns > MOST_VALUES:
             raise InputError(f"the frames cover {shape} pixels, too many for one canvas; stabilize the sweep in parts")
 
-        def runs(log: MotionFile) -> Iterator[Corrected]:
+        def runs(log: MotionFile) -> Iterator[Estimated]:
             for span in raw.runs("stabilizing", run_length((*raw.frame_shape[:-2], *shape), stabilizer.device)):
                 motion = log.read(*span)
                 if isinstance(motion.frames, ScanField):
                     motion = replace(motion, frames=motion.frames.on_canvas((top, left), shape))
-                yield stabilizer.resample(raw.read(*span), motion, log.read_quality(*span))
+                yield partial(stabilizer.resample, raw.read(*span), motion, log.read_quality(*span))
 
         with MotionFile(Path(scratch) / MOTION) as log:
             yield (top, left), runs(log)

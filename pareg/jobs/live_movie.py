@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +18,7 @@ from pareg.io.stack import Stack
 from pareg.io.stack_writer import stack_writer
 from pareg.io.staging import staged_file
 from pareg.io.tables import append_row
-from pareg.pipelines.sequences.stabilizer import Corrected, Stabilizer
+from pareg.pipelines.sequences.stabilizer import Corrected, Estimated, Stabilizer
 
 QUALITY = "quality.csv"
 NAMES_SHOWN = 5
@@ -94,9 +95,12 @@ class LiveMovie:
         source = Source((len(names), *like.frame_shape), like.dtype, read, axes, affine, like.interval_s)
         return Stack(source, replace(like.layout, axes=None))
 
-    def replayed(self) -> Iterator[Corrected]:
-        for values, corrected in map(self._record, self.names()):
-            yield corrected or self.stabilizer.correct(values)
+    def _corrected(self, name: str) -> Corrected:
+        values, corrected = self._record(name)
+        return corrected or self.stabilizer.correct(values)
+
+    def replayed(self) -> Iterator[Estimated]:
+        return (partial(self._corrected, name) for name in self.names())
 
     def notes(self, ignored: list[str], partial: list[str], unread: list[str]) -> list[str]:
         names = self.names()

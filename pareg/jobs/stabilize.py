@@ -34,7 +34,7 @@ from pareg.jobs.stabilization import Stabilization
 from pareg.pipelines.registry import DEFAULTS
 from pareg.pipelines.sequences.base import SequenceMethod
 from pareg.pipelines.sequences.scanner import Reversal
-from pareg.pipelines.sequences.stabilizer import Corrected, LineChoice, Stabilizer
+from pareg.pipelines.sequences.stabilizer import Corrected, Estimated, LineChoice, Stabilizer
 
 Canvas = Literal["frame", "union"]
 
@@ -72,7 +72,7 @@ def _review(
 def _stream(
     outcome: Stabilization,
     case: MovieCase,
-    runs: Iterable[Corrected],
+    runs: Iterable[Estimated],
     format: str,
     canvas: str,
     corner: tuple,
@@ -80,8 +80,7 @@ def _stream(
 ) -> list[Output]:
     """Write the stacks, their motion, what each frame saw and the mean. Returns these outputs."""
     runs, raw = iter(runs), case.stacks[0]
-    run = next(runs, None)
-    assert run is not None
+    run = next(runs)()
     shape = run.motion.frames.shape
     marks, mean = altered(raw, shape, dtype=np.uint8, flat=True), altered(raw, shape, count=1)
     mean = mean if raw.colour else altered(mean, shape, dtype=np.float32)
@@ -100,9 +99,10 @@ def _stream(
                 write_other(move_frames(frames, run.motion, stack.interpolation, device))
             log.append(run.motion, run.assessment)
 
-        while run is not None:
+        for resample in runs:
             with meanwhile(partial(store, run)):
-                run = next(runs, None)
+                run = resample()
+        store(run)
     outputs.append(Output(role="mean", name=MEANS[canvas], layout=mean.layout_in(MEANS[canvas])))
     with outcome.writer(outputs[-1], mean) as write:
         write((totals.mean() if mean.dtype.kind == "f" else totals.mean().round()).astype(mean.dtype)[None])
@@ -113,14 +113,14 @@ def _stream(
 def write_movie(
     case: MovieCase,
     stabilizer: Stabilizer,
-    runs: Iterable[Corrected],
+    runs: Iterable[Estimated],
     folder: Path | None = None,
     *,
     format: str = "tif",
     reference_frame: int | None = None,
     corner: tuple[int, int] | None = None,
 ) -> Stabilization:
-    """Write and judge the corrected `runs` of a movie, which come in order. Without a folder all stays in memory.
+    """Resample, write and judge the `runs` of a movie, which come in order. Without a folder all stays in memory.
 
     Runs on the canvas `union` have a `corner`: the (y, x) of the reference at which they begin.
     """
@@ -168,7 +168,7 @@ def stabilize_case(
         if first is None and reference is not None:
             case = replace(case, inputs=[*case.inputs, Input.of("reference", reference)])
         spans = raw.runs("stabilizing", run_length(raw.frame_shape, stabilizer.device))
-        runs: Iterable[Corrected] = (stabilizer.correct(raw.read(*span)) for span in spans)
+        runs: Iterable[Estimated] = (stabilizer.estimated(raw.read(*span)) for span in spans)
         if canvas == "union":
             corner, runs = passes.enter_context(on_union(raw, stabilizer, folder))
         outcome = write_movie(case, stabilizer, runs, folder, format=format, reference_frame=first, corner=corner)

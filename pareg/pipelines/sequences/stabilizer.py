@@ -1,9 +1,10 @@
 """The object that corrects a movie frame by frame, live or from a file."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -57,6 +58,10 @@ class Corrected:
     def bad(self) -> np.ndarray:
         """Which frames are blank or broken. These are left where they were."""
         return self.assessment.bad.numpy()
+
+
+Estimated = Callable[[], Corrected]
+"""A run whose motion is known. Calling it resamples the frames, which may go on beside other work."""
 
 
 class Stabilizer:
@@ -284,10 +289,14 @@ class Stabilizer:
                 moved = move_frames(frames, motion, "cubic", self.device)
         return Corrected(moved, motion, quality, {name: self.seconds[name] - before[name] for name in before})
 
+    def estimated(self, frames: np.ndarray) -> Estimated:
+        """`estimate` now, and `resample` later."""
+        return partial(self.resample, frames, *self.estimate(frames))
+
     def correct(self, frames: np.ndarray) -> Corrected:
         """Correct (n, [planes,] rows, columns), and say how. Long runs are shared among the threads."""
         frames, before = np.asarray(frames), dict(self.seconds)
-        result = self.resample(frames, *self.estimate(frames))
+        result = self.estimated(frames)()
         self.last = replace(result, seconds={name: self.seconds[name] - before[name] for name in before})
         return self.last
 
