@@ -11,18 +11,19 @@ from torch import Tensor
 
 from pareg.core.filters import normalise
 from pareg.core.grid import Grid
-from pareg.core.motion import Lines, Motion
+from pareg.core.motion import SOUND, Lines, Motion
 from pareg.core.quality import Quality
 from pareg.core.runtime import Result, in_threads
 from pareg.core.vesselness import VESSEL_LEVEL, frangi
 from pareg.evaluation import movie_metrics
 from pareg.evaluation.line_jitter import jitter_left
 from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
+from pareg.evaluation.motion_left import motion_left
 from pareg.evaluation.movie_verdict import FrameFigures
 from pareg.pipelines.sequences.frames import rescaled
 
 SHOWN_FRAMES, SCORED_FRAMES = 64, 5
-JITTER_FRAMES = 3
+JITTER_FRAMES, SEARCHED_FRAMES = 3, 8
 THUMBNAIL_PIXELS = 90_000
 STAGES = ("before", "after")
 
@@ -50,6 +51,8 @@ class MovieReview:
     interval_s: float | None = None
     landmarks: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
     """(x, y) pixels in the reference frame, the same in raw frames, and the numbers of these frames."""
+    grain: int = 1
+    """The size in pixels of the finest detail that stands out from the noise."""
 
     def __post_init__(self) -> None:
         self.quality, self.bad, self.shifts = self.figures.quality, self.figures.bad, self.figures.shifts
@@ -119,6 +122,14 @@ class MovieReview:
             found.append(max(jitter_left(lined, axis) for axis in (0, 1)))
         return float(np.mean(found))
 
+    def _motion_left(self) -> float:
+        numbers = _evenly(self.shown[np.isfinite(self.figures.error[self.shown])], SEARCHED_FRAMES).tolist()
+        frames = [
+            np.where(self.motion(n).coverage(self.qualities(n, n + 1))[0] == SOUND, self.frame["after"](n), np.nan)
+            for n in numbers
+        ]
+        return motion_left(frames, self.grain) if frames else 0.0
+
     def _line_scores(self) -> dict[str, dict[str, float | None]]:
         if self.line_axis is None:
             return {stage: {} for stage in STAGES}
@@ -157,14 +168,14 @@ class MovieReview:
 
     def metrics(self) -> dict[str, Any]:
         parts = [*(partial(self._scores, stage) for stage in STAGES), self._line_scores, self._jitter_left]
-        found: list[Any] = in_threads(lambda part: part(), [*parts, self._determinants])
-        *whole, lines, jitter, determinants = found
+        found: list[Any] = in_threads(lambda part: part(), [*parts, self._motion_left, self._determinants])
+        *whole, lines, jitter, left, determinants = found
         scores = {stage: own | lines[stage] for stage, own in zip(STAGES, whole, strict=True)}
         spread = jacobian_spread(determinants)
         for stage in STAGES if len(self.shown) > 1 else ():
             scores[stage]["mi"] = float(self.information[stage][np.triu_indices(len(self.shown), 1)].mean())
         return {
-            **self.figures.judged(spread["folded"], jitter),
+            **self.figures.judged(spread["folded"], float(np.hypot(jitter, left))),
             "unit": "pixel",
             "before": scores["before"],
             "after": scores["after"] | spread,

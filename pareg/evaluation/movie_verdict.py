@@ -62,10 +62,10 @@ class FrameFigures:
         marks = {"bad": self.bad, "lost": np.isinf(self.error), "weak": weak, "damaged": damaged}
         return {name: np.flatnonzero(marked).tolist() for name, marked in marks.items()}
 
-    def judged(self, folded: float, jitter: float = 0.0) -> dict[str, Any]:
-        """The fields of a `MovieResult` that say how far it can be trusted. `jitter` is what the fits left unseen."""
+    def judged(self, folded: float, unseen: float = 0.0) -> dict[str, Any]:
+        """The fields of a `MovieResult` that say how far it can be trusted. `unseen` is error that the fits missed."""
         good, known = ~self.bad, ~self.bad & np.isfinite(self.error)
-        error = float(np.hypot(self.error[known].mean(), jitter)) if known.any() else None
+        error = float(np.hypot(self.error[known].mean(), unseen)) if known.any() else None
         evidence = {name: len(self.listed[name]) / len(good) for name in ("bad", "lost", "weak")} | {
             "error": error or 0.0,
             "damaged": float(self.damaged[good].mean()) if good.any() else 0.0,

@@ -122,6 +122,36 @@ def test_what_is_not_tissue_pins_nothing(kind):
     assert (error(result.motion, tissue) < (0.2 if kind == "pattern" else 0.1), result.bad.any()) == (True, False)
 
 
+def test_a_pattern_at_one_end_of_long_frames_is_found():
+    rng, long = np.random.default_rng(5), np.mgrid[:96, :640].astype(float)
+    tissue = np.array([long + np.reshape(move, (2, 1, 1)) for move in shaken()])
+    dust = 3 * np.abs(ndimage.gaussian_filter(rng.normal(size=(96, 640)), 1.2)) * (long[1] < 200)
+    frames = np.array([seen_at(y, x - 120) + dust + rng.normal(0.1, 0.02, y.shape) for y, x in tissue], "f4")
+    assert error(run(frames, lines="columns").motion, tissue) < 0.15
+
+
+UNFOLLOWED = {
+    "half of the tissue slides": lambda rng: (0, rng.normal(0, 7) * (Y > 48)),
+    "lines stumble across": lambda rng: (0, rng.normal(0, 2, 224)),
+    "a tremor too quick for the knots": lambda rng: 5 * ndimage.gaussian_filter1d(rng.normal(size=(2, 224)), 4),
+}
+
+
+@pytest.mark.parametrize("kind", UNFOLLOWED)
+def test_motion_that_no_field_holds_is_not_ok(kind):
+    rng = np.random.default_rng(6)
+    frames, tissue = film([UNFOLLOWED[kind](rng) for _ in range(10)])
+    result = pareg.stabilize(frames)
+    assert result.result.verdict != "ok"
+    assert 1 / 3 < result.result.estimated_error / error(result.motion, tissue) < 3
+
+
+def test_a_second_layer_that_moves_by_itself_is_not_ok():
+    frames = film(shaken(10), scene=lambda y, x, number: seen_at(y, x) * (X < 130))[0]
+    other = film(shaken(20)[10:] * 2, scene=lambda y, x, number: seen_at(y + 150, x) * (np.hypot(Y - 48, X - 90) < 40))
+    assert pareg.stabilize(frames * (np.hypot(Y - 48, X - 90) > 40) + other[0]).result.verdict != "ok"
+
+
 def test_a_faint_movie_is_registered():
     frames, tissue = film(np.repeat([[0, 0], [5, -4]], 8, 0), lag=0)
     result = run(np.random.default_rng(4).poisson(0.6 * frames.clip(0) + 1).astype("u1"))

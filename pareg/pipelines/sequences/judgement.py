@@ -1,7 +1,8 @@
 """How well one frame fits the reference, by place, from the sums that its fit leaves. Here lines are rows.
 
-The estimated error joins four terms in quadrature: the fit's own noise; the shifts that small cells still ask for;
-the share of places that show something else than the reference; and a poor match where there is little to hold on to.
+The estimated error joins five terms in quadrature: the fit's own noise; the shifts that small cells still ask for;
+the share of places that show something else than the reference; a poor match where there is little to hold on to; and
+motion that is too quick for the scanner's knots.
 """
 
 from dataclasses import dataclass, replace
@@ -43,6 +44,8 @@ LOST_ERROR = 6.0
 """In grains. Features stop matching beyond about three, and nothing says how far beyond a lost place lies."""
 MOST_MISMATCH = 0.7
 """In pixels: a poor match alone may be true change, so it can make a result doubtful but not fail it."""
+HELD_BEND, MISSED_SHARE = 0.7, 0.25
+"""The scanner's knots hold motion that bends by so many pixels from one to the next. Of more, this share is missed."""
 FULL_MATCH, MISMATCH_ERROR = 0.95, 12.0
 """Below this share of the possible match, the shortfall times this many errors of a strip of 64 lines counts too."""
 
@@ -284,6 +287,11 @@ def _dark_lines(fit: ScanFit, suspect: np.ndarray, gain: float, noise: float) ->
     return found
 
 
+def _too_quick(fit: ScanFit) -> float:
+    bends = np.hypot(*np.diff(fit.x[fit.model.unknowns.scanner], 2))
+    return max(MISSED_SHARE * (bends.sum() / len(bends) - HELD_BEND), 0.8 * fit.stumble)
+
+
 def judge(fit: ScanFit) -> Judgement:
     """Of a finished fit."""
     whole, grain, finest = match_of(fit), fit.model.grain, fit.frame.levels[0]
@@ -320,6 +328,7 @@ def judge(fit: ScanFit) -> Judgement:
             * grain
             * max(np.count_nonzero(torn) / len(torn), np.count_nonzero(astray) / max(tested.sum(), 1)),
             min(MISMATCH_ERROR * shortfall * (len(finest) / 32 / information) ** 0.5, MOST_MISMATCH),
+            _too_quick(fit),
         ]
     )
     return replace(whole, error=float(error), sound=bool(error < SOUND_ERROR * grain), damaged=damaged, local=local)

@@ -33,8 +33,9 @@ _NONE, _NOTHING_ASKED = np.zeros(0), np.zeros((0, 0, 2), np.float32)
 
 
 @brief
-def _jitter_variance(lines: np.ndarray) -> float:
+def _jitter_variance(lines: np.ndarray, across: bool) -> float:
     """From the agreement of the halves in `line_sums`, which share their jitter but neither noise nor tissue."""
+    lines = lines[:, 7 * across :]
     both = squares = shared = 0.0
     weight = 1e-12
     for i in range(len(lines)):
@@ -71,6 +72,8 @@ class ScanFit:
     jitter: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """How much further along itself each line of the finest level looks, in pixels; empty if none does."""
 
+    stumble: float = 0.0
+    """The spread of single lines across the lines, in pixels, which no resampling can undo."""
     lines: np.ndarray = field(init=False)
     """The `line_sums` that were taken last."""
 
@@ -151,8 +154,9 @@ class ScanFit:
         """If the lines have any. Binned ones have lost it."""
         if self.model.grain == 1:
             self.lines = self.compare_lines(self.jitter, _tested_lines(self.model.shape[0]))
-            if variance := _jitter_variance(self.lines):
+            if variance := _jitter_variance(self.lines, False):
                 self._follow_jitter(variance)
+            self.stumble = _jitter_variance(self.lines, True) ** 0.5
 
 
 def _may_have_followed_walls(fit: ScanFit) -> bool:

@@ -94,27 +94,31 @@ def tile_sums(frame: np.ndarray, view: np.ndarray, at: np.ndarray, tile: tuple[i
 def line_sums(
     frame: np.ndarray, view: np.ndarray, at: np.ndarray, tile: tuple[int, int], terms: np.ndarray, chosen: np.ndarray
 ) -> np.ndarray:
-    """(lines, 7): for a shift of each line along itself, f and H of its two halves; then its sums FF, RF and RR.
+    """(lines, 11): for a shift of each line along itself, f and H of its two halves; then its sums FF, RF and RR; then
+    f and H of the halves for a shift across the lines.
 
     Lines that are not `chosen` get zeros.
     """
     count, length = frame.shape
-    sums, middle = np.zeros((count, 7), np.float32), length // (2 * LANES) * LANES
+    sums, middle = np.zeros((count, 11), np.float32), length // (2 * LANES) * LANES
     for i in range(count):
         if not chosen[i]:
             continue
         ff = rf = rr = spread(0.0)
         row = terms[i // tile[0]]
         for half in range(2):
-            pull = curvature = spread(0.0)
+            pull = curvature = side_pull = side_curvature = spread(0.0)
             for s in range(half * middle, length if half else middle, LANES):
                 chunk, column = np.uint32(s) // np.uint32(LANES), np.uint32(s) // np.uint32(tile[1])
-                _, f, r, _, gx = _chunk(frame, view, i, s, at[0, i, chunk], at[1, i, chunk])
+                _, f, r, gy, gx = _chunk(frame, view, i, s, at[0, i, chunk], at[1, i, chunk])
                 gain = row[column, GAIN]
-                weighted = gx * (gain * row[column, TRUST] / row[column, NOISE])
-                pull, curvature = pull + weighted * (f - gain * r), curvature + weighted * gx * gain
+                weight = gain * row[column, TRUST] / row[column, NOISE]
+                misfit, steepness = weight * (f - gain * r), weight * gain
+                pull, curvature = pull + gx * misfit, curvature + gx * gx * steepness
+                side_pull, side_curvature = side_pull + gy * misfit, side_curvature + gy * gy * steepness
                 ff, rf, rr = ff + f * f, rf + r * f, rr + r * r
             sums[i, 2 * half], sums[i, 2 * half + 1] = total(pull) / 2, total(curvature) / 4
+            sums[i, 7 + 2 * half], sums[i, 8 + 2 * half] = total(side_pull) / 2, total(side_curvature) / 4
         sums[i, 4], sums[i, 5], sums[i, 6] = total(ff), total(rf), total(rr)
     return sums
 
