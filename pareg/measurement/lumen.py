@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from pareg.core.filters import scattered
@@ -34,6 +35,8 @@ SPREADS = {"A": 10.0, "B": 10.0, "log R": 0.7, "log p": 0.15, "a": 0.1, "c": 0.7
 
 That of p is for a sigma of one voxel, and grows with it: only a wide vessel can show a flat top.
 """
+FLAT, SHEET = 1.5, 0.35
+"""A section this many times as wide as thick is part of a sheet, if this share of its height goes on beside it."""
 LN2 = float(np.log(2))
 
 
@@ -196,6 +199,25 @@ def _fit(
     return parameters, torch.linalg.inv_ex(normal)[0][:, LOG_R, LOG_R].float(), profile
 
 
+def _in_sheets(pieces: Pieces, parameters: np.ndarray, signal: np.ndarray, grid: Grid) -> np.ndarray:
+    """Which fits in 3D have taken a patch of skin for a flattened vessel. A vessel ends on at least one side."""
+    first, second = parameters[:, -2:].T
+    aspects, turn = np.exp(np.arcsinh(np.hypot(first, second))), np.arctan2(second, first) / 2
+    sheets, sigmas = aspects > FLAT, pieces.sigmas[:, None, None]
+    thin, wide = (np.c_[np.cos(angle), np.sin(angle)][:, None] @ pieces.across for angle in (turn, turn + np.pi / 2))
+    reach = sigmas * (np.exp(parameters[:, LOG_R]) * np.sqrt(aspects))[:, None, None]
+    axes = pieces.at(np.linspace(-1, 1, 5)) + sigmas * parameters[:, None, 5:7] @ pieces.across
+
+    def level(offsets: np.ndarray) -> np.ndarray:
+        index = grid.to_index((axes + offsets)[sheets])
+        return ndimage.map_coordinates(signal, np.moveaxis(index, -1, 0), float, order=1, mode="nearest").mean(1)
+
+    floor = np.minimum(*(level(side * 2 * reach * thin) for side in (-1, 1)))
+    beside = np.minimum(*(level(side * 2 * reach * wide) for side in (-1, 1)))
+    sheets[sheets] = beside - floor > SHEET * (level(0 * axes) - floor)
+    return sheets
+
+
 def _batches(pieces: Pieces) -> Iterator[np.ndarray]:
     for sigma in np.unique(pieces.sigmas):
         numbers = np.flatnonzero(pieces.sigmas == sigma)
@@ -215,6 +237,8 @@ def fit_lumina(pieces: Pieces, signal: np.ndarray, grid: Grid, dark: bool, maps:
         parameters, variance, profile = _fit(-values if dark else values, valid, around.s, around.w, floor, voxels)
         radius, offset = parameters[:, LOG_R].exp(), parameters[:, 5 : 4 + grid.ndim].norm(dim=1)
         tube = (parameters[:, A] > 0) & (offset < 2) & (radius < 0.85 * WINDOW)
+        if grid.ndim == 3 and not dark:
+            tube &= ~torch.from_numpy(_in_sheets(pieces[batch], parameters.numpy(), signal, grid))
         radii[batch] = torch.where(tube, radius, torch.nan).numpy() * pieces.sigmas[batch]
         variances[batch] = variance.numpy()
         inside = ((profile - 0.5) * 20).sigmoid() * valid  # soft, since a thin vessel may hold no voxel's centre

@@ -11,6 +11,8 @@ from pareg.core.deformation import Deformation
 from pareg.core.grid import Grid, homogeneous
 from pareg.core.image import Image, Volume
 from pareg.evaluation.tissue import Tissue
+from pareg.measurement.lumen import fit_lumina
+from pareg.measurement.pieces import Pieces
 from pareg.measurement.turnover import turnover_map, turnover_rows
 from pareg.measurement.vasculature import ScanVisit, Vasculature
 from pareg.measurement.volumes import Volumes
@@ -107,6 +109,14 @@ def test_no_change_is_reported_where_it_could_not_be_known(baseline, fault, reas
 
 def test_a_vessel_that_the_registration_missed_is_neither_lost_nor_gained(baseline):
     assert not turnover_rows(Vasculature([baseline, visit(scene(1, shift=0.4), 0.0)]), 1)
+
+
+@pytest.mark.parametrize(("width", "tube"), [(0.5, True), (np.inf, False)], ids=["flattened vein", "skin"])
+def test_a_patch_of_skin_has_no_calibre_where_a_flattened_vein_has(width, tube):
+    values = (0.5 ** (4 * ((Z - 2) / 0.25) ** 2 + 4 * ((Y - 4) / width) ** 2)).astype("f4")
+    values *= 1 + 0.3 * np.cos((Y - 4) * 7)
+    piece = Pieces(np.array([[[4.6, 4, 2], [5, 4, 2], [5.4, 4, 2]]]), np.array([0.15]), np.zeros(1, int))
+    assert np.isfinite(fit_lumina(piece, values, GRID, False, {}).radii[0]) == tube
 
 
 def test_a_map_is_read_inside_the_vessels_only(baseline):
