@@ -26,11 +26,24 @@ def listed_files(folder: Path) -> set[str]:
     return set()
 
 
-def _spare_inputs(target: Path, inputs: Sequence[Path | None]) -> None:
-    for source in (path for path in inputs if path is not None and path.exists()):
-        if target.exists() and (target.samefile(source) or source.resolve().is_relative_to(target.resolve())):
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_dev, status.st_ino
+    return None
+
+
+class _Inputs:
+    """Looked up once, since a cohort asks about many outputs and has as many inputs."""
+
+    def __init__(self, paths: Sequence[Path | None]) -> None:
+        self._files = {identity: path for path in filter(None, paths) if (identity := _identity(path))}
+        self._folders = set(map(_identity, {up for path in self._files.values() for up in path.resolve().parents}))
+
+    def spare(self, target: Path) -> None:
+        if (own := _identity(target)) and (own in self._files or own in self._folders):
             raise InputError(f"{target} is an input, and inputs are never overwritten; choose another output")
-        if target.parent.exists() and target.parent.samefile(source):
+        if (parent := _identity(target.parent)) and (source := self._files.get(parent)):
             raise InputError(f"{source} is an input, and {target.name} would become part of it; choose another output")
 
 
@@ -38,11 +51,11 @@ def _refuse_existing(target: Path) -> InputError:
     return InputError(f"{target} exists; give --overwrite to replace it, or choose another output")
 
 
-def _replaced(out: Path, names: Sequence[str], inputs: Sequence[Path | None], overwrite: bool) -> list[str]:
+def _replaced(out: Path, names: Sequence[str], inputs: _Inputs, overwrite: bool) -> list[str]:
     """The files that must go if `names` are written into `out`, provided that they may."""
     listed = listed_files(out)
     for name in sorted({*names, *listed}):
-        _spare_inputs(out / name, inputs)
+        inputs.spare(out / name)
         if name not in listed and ((out / name).exists() or (out / name).is_symlink()):
             raise InputError(f"{out / name} is not listed as pareg's, so it is never replaced; choose another output")
     if listed and not overwrite:
@@ -68,7 +81,7 @@ def staged_file(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> I
     """A path to write to, which becomes `path` if all goes well."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name the file to write")
-    _spare_inputs(path, inputs)
+    _Inputs(inputs).spare(path)
     if path.exists() and any(path.samefile(path.parent / name) for name in listed_files(path.parent)):
         raise InputError(f"{path} is part of a result; choose another output")
     if path.exists() and not overwrite:
@@ -80,20 +93,24 @@ def staged_file(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> I
 
 def check_folder(out: Path, names: Sequence[str], inputs: Sequence[Path | None], overwrite: bool) -> None:
     """Refuse, before the work, a folder into which the files `names` could not be written."""
+    _check(out, names, _Inputs(inputs), overwrite)
+
+
+def _check(out: Path, names: Sequence[str], inputs: _Inputs, overwrite: bool) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; name a folder for the result")
     finish_swap(out)
     _replaced(out, names, inputs, overwrite)
 
 
-def _moves(new: Path, out: Path, old: Path, inputs: Sequence[Path | None], overwrite: bool) -> list[Move]:
+def _moves(new: Path, out: Path, old: Path, inputs: _Inputs, overwrite: bool) -> list[Move]:
     """The renames that put the content of `new` into `out`. A folder inside has an index of its own."""
     written = sorted(path.name for path in new.iterdir() if path.is_file() and path.name != INDEX)
     (new / INDEX).write_text(json.dumps(written), "utf-8")
     moves: list[Move] = []
     old.mkdir()
     for inner in sorted(path for path in new.iterdir() if path.is_dir()):
-        check_folder(out / inner.name, [], inputs, overwrite)
+        _check(out / inner.name, [], inputs, overwrite)
         inside = _moves(inner, out / inner.name, old / inner.name, inputs, overwrite)
         moves += inside if (out / inner.name).exists() else [(inner, out / inner.name)]
     leaving = _replaced(out, written, inputs, overwrite)
@@ -114,7 +131,7 @@ def staged_folder(out: Path, names: Sequence[str], inputs: Sequence[Path | None]
     with _scratch(out if out.exists() else out.parent) as scratch:
         (new := scratch / "new").mkdir()
         yield new
-        moves = _moves(new, out, scratch / "old", inputs, overwrite)
+        moves = _moves(new, out, scratch / "old", _Inputs(inputs), overwrite)
         if out.exists():
             swap(out, scratch, moves)
         else:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 
-from pareg.core.deformation import Deformation
+from pareg.core.deformation import Deformation, node_grid
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image
@@ -15,10 +15,14 @@ from pareg.core.resample import resample
 from pareg.core.rois import Region, Section
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.pipelines.registry import DEFAULTS, make_method
+from pareg.pipelines.sequences.scan_fit import fit_fully
+from pareg.pipelines.sequences.scan_model import KNOT_SPACING, scan_model
+from pareg.pipelines.sequences.scan_tracker import ScanTracker
+from pareg.pipelines.sequences.scanner import examine
 
 Rois = Sequence[Section | Region]
-COARSE_PIXELS = 40_000
-"""The two mean images are registered at this size, which finds the pose; each place is then matched at full size."""
+COARSE_PIXELS, NODES = 40_000, 2000
+"""As scans, the two mean images are registered at this size; each place is then matched at full size."""
 SURROUNDINGS, LEEWAY = 32, 4
 """In pixels: how much around a place is matched with it. In coarse pixels: how far the match may move it."""
 ALIKE = 0.5
@@ -27,6 +31,10 @@ ALIKE = 0.5
 
 def _filled(image: Image) -> Image:
     return Image(np.nan_to_num(image.values, nan=np.nanmedian(image.values)).astype(np.float32), image.grid)
+
+
+def _coarse_spacing(grid: Grid) -> float:
+    return max(grid.spacing_for(COARSE_PIXELS), grid.spacing.min())
 
 
 def _coarse(image: Image, spacing: float) -> Image:
@@ -67,22 +75,46 @@ def _moved(roi: Section | Region, shift: np.ndarray, way: Deformation, grids: tu
     )
 
 
-def carried(rois: Rois, first: Image, later: Image, device: torch.device) -> list[Section | Region]:
-    """The places in the pixels of the `later` mean image."""
-    first, later = _filled(first), _filled(later)
-    spacing = max(first.grid.spacing_for(COARSE_PIXELS), first.grid.spacing.min())
+def _as_frames(first: Image, later: Image, device: torch.device) -> Deformation | None:
+    """The way that `spline` finds, as from one frame to the next. It is thirty times as quick, but knows no zoom."""
+    if first.grid.shape != later.grid.shape or not np.allclose(first.grid.spacing, later.grid.spacing):
+        return None
+    scanner = replace(examine([first.values], (), "none", None), axis=1)
+    seed, frame = (scanner.prepare(image.values).features for image in (first, later))
+    tracker = ScanTracker(scan_model(seed.shape, seed.grain, KNOT_SPACING), fit_fully)
+    tracker.jitters = False
+    tracker.begin_with(seed)
+    if seed.blank or not (placement := tracker.place(frame)).judgement.sound:
+        return None
+    return Deformation.from_function(
+        lambda points: later.grid.to_points(placement.motion.to_frame(first.grid.to_index(points))),
+        node_grid(first.grid, NODES),
+    )
+
+
+def _as_scans(first: Image, later: Image, device: torch.device) -> Deformation:
+    spacing = _coarse_spacing(first.grid)
     scans = prepare_pair(_coarse(first, spacing), _coarse(later, spacing), device, dark_vessels=False)
     recipe = make_method("pairs", DEFAULTS["pairs"], {}).recipe(scans[0].image.grid.shape, 0)
     recipe.load(device)
-    way = recipe.run(*scans, 0, [])
-    before = _detail(first.values)
-    after = resample(Image(_detail(later.values), later.grid), way, first.grid, "linear", device).values
-    seen = later.grid.contains(way.to_moving(first.grid.points()[::4, ::4]))
-    if seen.mean() < 0.2 or not np.corrcoef(before[::4, ::4][seen], after[::4, ::4][seen])[0, 1] > ALIKE:
+    return recipe.run(*scans, 0, [])
+
+
+def carried(rois: Rois, first: Image, later: Image, device: torch.device) -> list[Section | Region]:
+    """The places in the pixels of the `later` mean image."""
+    first, later = _filled(first), _filled(later)
+    before, detail = _detail(first.values), Image(_detail(later.values), later.grid)
+    for way in filter(None, (find(first, later, device) for find in (_as_frames, _as_scans))):
+        after = resample(detail, way, first.grid, "linear", device).values
+        seen = later.grid.contains(way.to_moving(first.grid.points()[::4, ::4]))
+        if seen.mean() >= 0.2 and np.corrcoef(before[::4, ::4][seen], after[::4, ::4][seen])[0, 1] > ALIKE:
+            break
+    else:
         raise InputError("it does not show the vessels of its subject's first movie; give it rois of its own")
+    leeway = round(LEEWAY * _coarse_spacing(first.grid) / first.grid.spacing.min())
     found = []
     for roi in rois:
-        shift, likeness = _match(before, after, _corners(roi), round(LEEWAY * spacing / first.grid.spacing.min()))
+        shift, likeness = _match(before, after, _corners(roi), leeway)
         # A vessel that has closed, or a bare bed, matches nowhere. The fit of the whole then places it.
         found.append(_moved(roi, shift * (likeness > ALIKE), way, (first.grid, later.grid)))
     return found
