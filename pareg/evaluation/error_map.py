@@ -35,6 +35,8 @@ VOTERS, LINK = 8, 7.0
 """A probe is wrong if most of so many nearest ones are. Wrong ones this many working voxels apart are one piece."""
 LEAST_REGION = {2: 30.0, 3: 20.0}
 """The weight of probes that makes a region: a branch of 30 working voxels in both scans, more where vessels cross."""
+UNPLACED = 0.5
+"""The say of a probe that is found nowhere. Where each scan misses a branch, a few dozen of them lie together."""
 LEAST_PIECE, PIECE_LINK = 0.3, 21.0
 """A tree that the field follows only in part shows in pieces. Those whose matched probes have this share of a region's
 weight join over so many working voxels. Unmatched ones do not, since they may be branches that one scan missed."""
@@ -108,8 +110,9 @@ class ErrorMap:
         joining = matched[labels] >= LEAST_PIECE * LEAST_REGION[points.shape[1]]
         if joining.any():
             labels[joining] = len(matched) + _groups(points[joining], PIECE_LINK * self.step)
-        found = []
-        for label in np.flatnonzero(np.bincount(labels, weights) >= LEAST_REGION[points.shape[1]]):
+        placed = (self.misfit.matched | (self.misfit.strays > 0))[told][wrong]
+        found, evidence = [], weights * np.where(placed, 1, UNPLACED)
+        for label in np.flatnonzero(np.bincount(labels, evidence) >= LEAST_REGION[points.shape[1]]):
             part = labels == label
             low, high = points[part].min(0) - self.step, points[part].max(0) + self.step
             error, share = np.average(errors[part], weights=weights[part]), weights[part].sum() / self.weights.sum()

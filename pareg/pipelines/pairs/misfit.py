@@ -124,17 +124,21 @@ class Misfit:
         return max(side.share for side in self.sides)
 
     @cached_property
+    def strays(self) -> np.ndarray:
+        """For each probe: how many voxels away the shape of its unmatched piece shows in the other scan, or 0."""
+        first, second = (side.points[~side.matched & (side.weights > CLEAR)] / self.step for side in self.sides)
+        distances = np.zeros(len(self.points))
+        distances[~self.matched & (self.weights > CLEAR)] = np.r_[_strays(first, second), _strays(second, first)]
+        return distances
+
+    @cached_property
     def misplaced(self) -> tuple[np.ndarray, np.ndarray]:
         """For each probe: how sure it is, from 0 to 1, that its vessel lies elsewhere, and how many voxels away."""
-        sure, distances, lost = np.zeros(len(self.points)), np.full(len(self.points), GROSS), ~self.matched
+        sure, lost = np.zeros(len(self.points)), ~self.matched
         if lost.any():
             around = np.minimum(*(side.unmatched_around(self.points[lost]) for side in self.sides))
             sure[lost] = np.interp(around, [SUSPECT, LOST_TRACK], [0, 1])
-            first, second = (side.points[~side.matched & (side.weights > CLEAR)] / self.step for side in self.sides)
-            strays = np.concatenate([_strays(first, second), _strays(second, first)])
-            found = np.flatnonzero(lost & (self.weights > CLEAR))[strays > 0]
-            sure[found], distances[found] = 1, strays[strays > 0]
-        return sure, distances
+        return np.where(self.strays > 0, 1, sure), np.where(self.strays > 0, self.strays, GROSS)
 
     @cached_property
     def errors(self) -> tuple[np.ndarray, np.ndarray]:
