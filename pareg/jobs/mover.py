@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from pareg.core.errors import InputError
 from pareg.core.runtime import choose_device, library_call
 from pareg.core.sampling import Interpolation
-from pareg.io.formats import ImageLike, check_writable, open_source, path_of
+from pareg.io.formats import ImageLike, check_writable, open_source, path_of, split_variable
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout
 from pareg.io.points import POINT_SUFFIXES
@@ -26,6 +26,11 @@ def report(notes: Iterable[str]) -> None:
     """Name what was left out of an input, where there is no result to hold that."""
     for note in notes:
         logging.getLogger("pareg").warning("%s", note)
+
+
+def _is_named_by(source: Input, path: Path, variable: str | None) -> bool:
+    """Another array of the same file, such as its labels, is another input."""
+    return path.parent.resolve() / path.name in source.places and variable == source.variable
 
 
 class Mover(ABC):
@@ -76,9 +81,8 @@ class Mover(ABC):
         streamed there.
         """
         path, chosen = path_of(data), choose_device(device)
-        Layout.taken_from(rest := dict(layout))
-        if rest:
-            raise InputError(f"{next(iter(rest))} is no option of apply")
+        if unknown := set(layout) - {field.name for field in fields(Layout)}:
+            raise InputError(f"{min(unknown)} is no option of apply")
         points = path is not None and path.suffix.lower() in POINT_SUFFIXES
         if out is not None:
             check_writable(Path(out), *([(".csv",)] if points else []))
@@ -90,7 +94,7 @@ class Mover(ABC):
             raw = {key: layout[key] for key in ("shape", "dtype", "header") if layout.get(key) is not None}
             recorded = replace(origin.layout, **raw)
             opened = open_source(data, recorded.raw)
-            if path is not None and path.parent.resolve() / path.name in self.source(False).places:
+            if path is not None and _is_named_by(self.source(False), *split_variable(data)):
                 interpolation = interpolation or self.own_interpolation()
             fitted = Layout(**asdict(recorded.for_further(opened, origin.places, origin.variable)) | layout)
             report(f"{Path(opened.name).name}: {note}" for note in fitted.unheeded(opened.notes))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.io
 import tifffile
 
 from pareg import Grid, Image
@@ -14,11 +15,11 @@ from pareg.jobs.alignment import Alignment
 GRID = Grid.regular((20, 24), 0.5)
 
 
-def shift(scan):
-    """Two pixels along x, for a scan that was registered with --spacing 0.5."""
+def shift(scan, mm=1):
+    """Along x, for a scan that was registered with --spacing 0.5."""
     source = Input.of("moving", scan, Layout(spacing=0.5))
     return Alignment(
-        Deformation.from_function(lambda points: np.add(points, [1, 0]), GRID), (GRID, GRID), (source,) * 2, "ok"
+        Deformation.from_function(lambda points: np.add(points, [mm, 0]), GRID), (GRID, GRID), (source,) * 2, "ok"
     )
 
 
@@ -54,3 +55,12 @@ def test_files_in_the_scans_space_follow_it_where_an_earlier_release_placed_it(t
     for name in ("scan.nii", "a.nii"):
         write_image(tmp_path / name, Image(np.indices(GRID.shape, "f4")[1], centred))
     assert shift(tmp_path / "scan.nii").apply(tmp_path / "a.nii").values[4, 4] == pytest.approx(6, abs=1e-4)
+
+
+def test_labels_in_the_scans_own_file_stay_labels(tmp_path):
+    labels = 7 * (np.indices(GRID.shape)[1] > 9).astype("u1")
+    scipy.io.savemat(file := tmp_path / "scan.mat", {"pa": np.indices(GRID.shape, "f4")[1] ** 2, "labels": labels})
+    result = shift(f"{file}:pa", 0.25)
+    result.own_interpolation = lambda: "cubic"
+    np.testing.assert_array_equal(*(result.apply(f"{file}:pa", interpolation=how).values for how in (None, "cubic")))
+    assert np.unique(result.apply(f"{file}:labels").values).tolist() == [0, 7]
