@@ -15,6 +15,7 @@ from pareg.io.formats import check_writable
 from pareg.io.inputs import Input
 from pareg.io.layout import Layout
 from pareg.io.motion_file import MOTION
+from pareg.io.signals import signal_inputs
 from pareg.io.stack import Stack
 from pareg.io.stack_writer import STACK_FORMATS
 from pareg.jobs.acquisition import Acquisition
@@ -75,43 +76,37 @@ def watch(
     `options` are the fields of `Layout` and the arguments of `Stabilizer`.
     """
     source, live, layout = Path(stack), Path(out) / LIVE, Layout.taken_from(options)
-    if unfit := {"also", "landmarks", "canvas"} & set(options) or (layout.interleaved > 1 and {"interleaved"}):
-        raise InputError(f"--{unfit.pop()} does not go with --watch; use pareg apply or stabilize afterwards")
+    unfit = {name: name in options for name in ("also", "landmarks", "canvas")}
+    unfit |= {"interleaved": layout.interleaved > 1, "interleaved-along": layout.interleaved_along is not None}
+    if flag := next(filter(unfit.get, unfit), None):
+        raise InputError(f"--{flag} does not go with --watch; use pareg apply or stabilize afterwards")
     if not source.is_dir():
         raise InputError(f"{source} is no folder to watch")
     if live.exists() and any(live.iterdir()) and not (overwrite and (live / QUALITY).exists()):
         advice = "give --overwrite or choose" if (live / QUALITY).exists() else "choose"
         raise InputError(f"{live} holds files from before; {advice} another output")
     check_writable(Path(name := f"registered.{format}"), STACK_FORMATS)
+    names = [name, MOTION, MOTION_TABLE, SEEN, MEANS["frame"]]
+    further = [*signal_inputs(layout), *([] if reference is None else [Input.of("reference", reference)])]
+    files = [source, *(other.path for other in further)]
 
-    def new_stabilizer() -> Stabilizer:
-        stabilizer = Stabilizer(**options)
+    def new_stabilizer(volumes: bool = False) -> Stabilizer:
+        stabilizer = Stabilizer(**options | {"volumes": volumes})
         if reference is not None and not stabilizer.start(Stack(reference).read(0, FIRST_FRAMES), own=True):
             raise InputError("the reference is blank or only noise; choose another")
         return stabilizer
 
-    with (
-        library_call(threads),
-        delivery(
-            out,
-            [name, MOTION, MOTION_TABLE, SEEN, MEANS["frame"]],
-            [source],
-            report=report,
-            track=track,
-            overwrite=overwrite,
-        ) as to,
-    ):
+    def begin(first: str, like: Stack) -> LiveMovie:
+        stabilizer = ready.pop() if ready and like.depth == 1 else new_stabilizer(volumes=like.depth > 1)
+        return LiveMovie(first, like, stabilizer, live, spool)
+
+    with library_call(threads), delivery(out, names, files, report=report, track=track, overwrite=overwrite) as to:
         ready = [new_stabilizer()]  # made beforehand, so that the first frame does not wait for it
         to.resources.enter_context(spool := TemporaryFile(dir=to.folder))  # noqa: SIM115
         with Arrivals(source) as arrivals:
-            acquisition = Acquisition(
-                arrivals,
-                layout,
-                lambda first, like: LiveMovie(first, like, ready.pop() if ready else new_stabilizer(), live, spool),
-            )
+            acquisition = Acquisition(arrivals, layout, begin)
             movie, notes = acquisition.close(_follow(acquisition, idle_seconds))
-        inputs = [_source(source, layout, movie), *([Input.of("reference", reference)] if reference else [])]
-        case = MovieCase([movie.raw()], None, inputs)
+        case = MovieCase([movie.raw()], None, [_source(source, layout, movie), *further])
         to.outcome = outcome = write_movie(case, movie.stabilizer, movie.replayed(), to.folder, format=format)
         outcome.result.notes += notes
     movie.remove_live_files()

@@ -132,3 +132,19 @@ def test_a_users_live_folder_is_left_alone(tmp_path):
     (tmp_path / "out/live/1.tif").write_text("mine")
     with pytest.raises(pareg.InputError, match="another output"):
         pareg.watch(tmp_path, tmp_path / "out", overwrite=True)
+
+
+def test_volumes_are_followed_in_depth_too(movie, tmp_path):
+    (source := tmp_path / "scanner").mkdir()
+    for number, depth in enumerate((10, 12, 9)):
+        echo = np.exp(-(((np.arange(24) - depth) / 2) ** 2))[:, None, None]
+        np.save(source / f"{number}.npy", (echo * movie.frames[number, :96, :128])[None].astype("f4"))
+    result = pareg.watch(source, tmp_path / "out", idle_seconds=0.01, axes="TZYX", report=False)
+    assert result.frames.sum((2, 3)).argmax(1).tolist() == [10, 10, 10]
+
+
+def test_what_cannot_end_well_is_refused_before_the_acquisition(stabilized, tmp_path):
+    with pytest.raises(pareg.InputError, match="--interleaved-along does not go"):
+        pareg.watch(tmp_path, tmp_path / "out", interleaved_along="X", wavelengths=(532, 558))
+    with pytest.raises(pareg.InputError, match=r"mean\.tif is an input"):
+        pareg.watch(tmp_path, stabilized, idle_seconds=0, reference=stabilized / "mean.tif", overwrite=True)
