@@ -1,7 +1,9 @@
 """The groups of flags that several commands share."""
 
 import argparse
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from pareg.core.errors import InputError
@@ -20,14 +22,25 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
+def _setting_value(text: str) -> Any:
+    """YAML, so `[3, 2]` is a list. But YAML would take 010 for 8, the range 10:20 for 620, and 1e-3 for text."""
+    import yaml
+
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    try:
+        return text if re.fullmatch(r"[\d:]+", text) else yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise InputError(f"--set: cannot read the value {text!r}") from None
+
+
 class Setting(argparse.Action):
-    """Collects `a.b=value` into nested dictionaries. The value is YAML, so `[3, 2]` is a list."""
+    """Collects `a.b=value` into nested dictionaries."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, found: argparse.Namespace, text: Any, flag: str | None = None
     ) -> None:
-        import yaml
-
         name, _, value = text.partition("=")
         *outer, inner = name.split(".")
         if not value or len(outer) != str(self.metavar).count("."):
@@ -35,10 +48,7 @@ class Setting(argparse.Action):
         settings = vars(found).setdefault(self.dest, {})
         for key in outer:
             settings = settings.setdefault(key, {})
-        try:
-            settings[inner.replace("-", "_")] = yaml.safe_load(value)
-        except yaml.YAMLError:
-            parser.error(f"{flag}: cannot read the value {value!r}")
+        settings[inner.replace("-", "_")] = _setting_value(value)
 
 
 def add_output(

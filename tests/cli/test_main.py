@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 
+from pareg.cli.parser import parse
+
 
 def test_help_needs_no_heavy_library():
     script = "import sys, atexit; atexit.register(lambda: print(sorted({'torch', 'numpy'} & set(sys.modules))))\n"
@@ -32,6 +34,13 @@ def test_a_methods_settings_are_flags(command, movie_file, tmp_path):
 def test_bad_flags_get_one_line(refused, movie_file, tmp_path, extra, cause):
     assert cause in refused("stabilize", movie_file, "-o", tmp_path / "out", *extra)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("10:20", "10:20"), ("010", 10), ("1e-3", 0.001), ("[3, 2]", [3, 2]), ("false", False)]
+)
+def test_a_setting_means_what_was_typed(text, value):
+    assert parse(["batch", "cases.csv", "-o", "out", "--set", f"name={text}"])["settings"] == {"name": value}
 
 
 def test_a_missing_file_gets_one_line(refused, tmp_path):
