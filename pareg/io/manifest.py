@@ -66,6 +66,11 @@ def _times(table: Table, subjects: list[str]) -> tuple[list[float | None], str]:
         stated = table.without([row for row, text in enumerate(texts) if not text], "no time")
         numbers = iter(stated.numbers(["time"])[:, 0].tolist())
         return [next(numbers) if text else None for text in texts], table.unit("time") or ""
+    if table.has("fixed"):
+        raise InputError(
+            f"{table.path}: the fixed scans have no dates to count from; give the time since then as a number, "
+            "or each scan a row of id,subject,scan"
+        )
     days: list[float | None] = []
     starts: dict[str, datetime] = {}
     for line, text, subject in zip(table.lines, texts, subjects, strict=True):

@@ -39,6 +39,7 @@ def test_an_id_that_some_system_refuses_fails_alone(manifest):
         ("id,subject,scan,moving_mask\na,S,a,m\nb,S,b,", "fixed_mask"),
         ("id,fixed,moving,landmark\na,a,b,c", "did you mean landmarks"),
         ("id,stack,time\na,a,2024-03-01\nb,b,7", "line 3: the time '7' is no date"),
+        ("id,fixed,moving,time\na,a,b,2024-03-01", "no dates to count from"),
         ("id,stack,time\na,a,1\nb,b,week 2", "line 3"),
         ("id,stack,subject\na,a,m\nb,b,", "subject is empty"),
         ("id,fixed,moving,stack\na,a,b,c", "just one set"),
