@@ -27,7 +27,7 @@ from pareg.io.source import (
 )
 
 MAX_HEADER_BYTES = 1 << 20
-_SPACING_FIELDS = {"space directions", "spacings", "elementspacing", "elementsize"}
+_SPACING_FIELDS = {"spacedirections", "spacings", "elementspacing", "elementsize"}
 
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
@@ -53,17 +53,20 @@ def field_to_deformation(field: sitk.Image, unit: str) -> Deformation:
 
 
 def _fields(path: Path) -> dict[str, str]:
-    """The text header. ITK passes over its units, and makes up a spacing where there is none."""
+    """The text header, since ITK passes over its units and makes up a spacing where there is none.
+
+    Keys are in lower case and without spaces: NRRD takes `space units` and `spaceunits` alike.
+    """
     with path.open("rb") as file:
         text = file.read(MAX_HEADER_BYTES).decode("utf-8", "surrogateescape").replace("\r\n", "\n")
     end = re.search(r"\n\n" if text.startswith("NRRD") else r"ElementDataFile.*", text)
     lines = re.findall(r"^([^#:=\n]+?)\s*(?::=|:|=)[ \t]*(.*?)[ \t]*$", text[: end and end.end()], re.MULTILINE)
-    return {key.lower(): value for key, value in lines}
+    return {key.lower().replace(" ", ""): value for key, value in lines}
 
 
 def _data_files(path: Path, fields: dict[str, str]) -> list[Path] | None:
     """The file with the values, if that is another one. None where there is a list of them."""
-    name = fields.get("elementdatafile") or fields.get("data file") or fields.get("datafile") or "LOCAL"
+    name = fields.get("elementdatafile") or fields.get("datafile") or "LOCAL"
     if name.upper() == "LOCAL":
         return []
     if name.startswith("LIST") or "%" in name:
@@ -75,7 +78,7 @@ def _data_files(path: Path, fields: dict[str, str]) -> list[Path] | None:
 
 def _calibration(header: sitk.ImageFileReader, fields: dict[str, str]) -> tuple[np.ndarray | None, float | None]:
     """The affine in mm, and the interval."""
-    stated = re.findall(r'"([^"]*)"', fields.get("space units") or fields.get("units", ""))
+    stated = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
     units = [unit for unit in stated if unit] or [fields.get("distanceunits", "mm").strip("?") or "mm"]
     ndim, seconds = min(header.GetDimension(), 3), in_units(SECONDS_PER_UNIT, units[-1])
     interval = float(fields.get("pareg_interval_s", 0)) or (seconds and seconds * header.GetSpacing()[-1])
@@ -97,7 +100,8 @@ def open_source(path: Path) -> Source:
         header.ReadImageInformation()
     shape, axes = header.GetSize()[::-1], "TZYX"[-header.GetDimension() :]
     if header.GetNumberOfComponents() > 1:
-        shape, axes = (*shape, header.GetNumberOfComponents()), axes + "C"
+        sequence = "T" not in axes and any(key.endswith("indexvalues") for key in fields)  # as 3D Slicer saves one
+        shape, axes = (*shape, header.GetNumberOfComponents()), axes + ("T" if sequence else "C")
     dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
     packed = fields.get("encoding", "raw") != "raw" or fields.get("compresseddata", "").lower() == "true"
     if data is not None:

@@ -21,7 +21,10 @@ _FUNCTIONS: dict[int, Callable[..., np.ndarray]] = {
     11: lambda x, a, b, c: a * np.exp(-b * x) + c,
     13: lambda x, a, b, c: a * (1 - np.exp(-b * x)) + c,
 }
-"""ImageJ's calibration functions, by their numbers in `ij.measure.Calibration`."""
+"""ImageJ's calibration functions, by their numbers in `ij.measure.Calibration`, as `CurveFitter.f` computes them.
+
+The logarithm of 0 is taken at half a count. ImageJ's -1000 a there would outweigh the whole image.
+"""
 _NO_FUNCTION = 20
 
 
@@ -66,9 +69,11 @@ def _valued(source: Source, stated: dict) -> Source:
         raise InputError(
             f"ImageJ's calibration function {function} is not supported; in Fiji, save it after Image > Type > 32-bit"
         )
+    terms = [float(stated[f"c{n}"]) for n in range(5) if f"c{n}" in stated]
+    if len(terms) < 2:  # ImageJ then shows the stored values
+        return source
     lowest = np.iinfo(source.dtype).min  # ImageJ holds signed values as unsigned ones, and calibrates those
     with np.errstate(all="ignore"):
-        terms = [float(stated[f"c{n}"]) for n in range(5) if f"c{n}" in stated]
         table = _FUNCTIONS[function](np.arange(256.0**source.dtype.itemsize), *terms).astype(np.float32)
     table = table.clip(0) if stated.get("zeroclip") else table
     if np.array_equal(table, np.arange(-(2**15), 2**15)):

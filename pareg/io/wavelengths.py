@@ -1,6 +1,7 @@
 """Wavelengths that take turns in a scanner's file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -33,6 +34,10 @@ class Interleaved(Arranged):
                 f"are not {count} wavelengths in turn"
             )
         self.sizes |= {"C": count, self.along: self.sizes[self.along] // count}
+        if self.source.affine is not None and (columns := self._columns(self.along)):
+            affine = self.source.affine.copy()
+            affine[:, columns] *= count  # the file's spacing is from one stored pixel to the next
+            self.source = replace(self.source, affine=affine)
 
     def read(self, axis: str = "T", part: slice = slice(None)) -> np.ndarray:
         values, along, count = super().read(axis, part), ORDER.index(self.along), self.sizes["C"]

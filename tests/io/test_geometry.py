@@ -71,6 +71,7 @@ def test_a_sheared_volume_is_refused_as_nifti_and_right_as_nrrd(tmp_path):
             'space units: "um" "um" "um"',
             [-0.015, -0.02, 0.05],
         ),
+        ('space: LPS\nspacedirections: (1,0,0) (0,2,0) (0,0,3)\nspaceunits: "cm" "cm" "cm"', [10, 20, 30]),
         ("spacings: 1 2 3", [1, 2, 3]),
         ('spacings: 2 2 2\nunits: "pixel" "pixel" "pixel"', None),
         ("content: no spacing", None),
@@ -82,6 +83,13 @@ def test_nrrd_units(tmp_path, lines, point):
     grid = read_image(tmp_path / "a.nrrd").grid
     assert grid.unit == ("mm" if point else "voxel")
     np.testing.assert_allclose(grid.to_points([1, 1, 1]), point or [1, 1, 1])
+
+
+def test_a_slicer_sequence_is_a_movie_of_volumes(tmp_path):
+    header = "NRRD0005\ntype: float\ndimension: 4\nsizes: 2 7 10 8\nendian: little\nencoding: raw\nspace: LPS\n"
+    header += "space directions: none (1,0,0) (0,1,0) (0,0,1)\nkinds: list domain domain domain\n"
+    (tmp_path / "a.nrrd").write_bytes(f"{header}axis 0 index values:=0 1\n\n".encode() + VALUES.tobytes())
+    np.testing.assert_array_equal(Stack(tmp_path / "a.nrrd").read(0, 2), np.moveaxis(VALUES.reshape(8, 10, 7, 2), 3, 0))
 
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mha", "a.tif", "a.h5"])

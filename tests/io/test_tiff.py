@@ -137,11 +137,19 @@ def test_imagej_spacing_is_what_fiji_shows(tmp_path, unit, tag, mm):
         ({"cf": 0, "c0": -32768, "c1": 1}, (MOVIE.astype(int) - 32768).astype("i2")),
         ({"cf": 1, "c0": 2, "c1": 0.5, "c2": 1e-6}, (2 + 0.5 * MOVIE + 1e-6 * MOVIE**2.0).astype("f4")),
         ({"cf": 4, "c0": 3, "c1": 1e-4}, (3 * np.exp(1e-4 * MOVIE)).astype("f4")),
+        ({"cf": 0}, MOVIE),
     ],
 )
 def test_imagej_values_are_calibrated(tmp_path, stated, expected):
     tifffile.imwrite(tmp_path / "a.tif", MOVIE, imagej=True, metadata={"axes": "TYX", "vunit": "Pa", **stated})
     np.testing.assert_allclose(whole(tmp_path / "a.tif"), expected, rtol=1e-6, strict=True)
+
+
+def test_wavelengths_in_turn_keep_the_field_of_view(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", MOVIE, imagej=True, resolution=(2, 2), metadata={"axes": "TYX", "unit": "mm"})
+    layout = {"interleaved_along": "X", "wavelengths": (532, 558)}
+    assert Stack(tmp_path / "a.tif", Layout(**layout)).grid.spacing.tolist() == [0.5, 1]
+    assert Stack(tmp_path / "a.tif", Layout(spacing=0.2, **layout)).grid.spacing.tolist() == [0.2, 0.2]
 
 
 def test_a_bare_resolution_is_named_until_a_spacing_is_given(tmp_path):
