@@ -1,8 +1,10 @@
 """Everything that is opened for one stabilization."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from os import PathLike
 from pathlib import Path
 
@@ -22,6 +24,16 @@ from pareg.jobs.signal_maps import movie_maps
 SEEN = "seen.tif"
 MEANS = {"frame": "mean.tif", "union": "mosaic.tif"}
 """By canvas."""
+
+
+def _distinct(stems: Sequence[str]) -> Iterator[str]:
+    """With a number where they clash, also on a file system that ignores case."""
+    taken = Counter(map(str.casefold, ["", "", *stems]))
+    for number, stem in enumerate(stems, 1):
+        if taken[stem.casefold()] > 1:
+            stem = next(f"{stem}{free}" for free in count(number) if f"{stem.casefold()}{free}" not in taken)
+            taken[stem.casefold()] = 1
+        yield stem
 
 
 @dataclass(frozen=True)
@@ -65,11 +77,10 @@ class MovieCase:
         return [MOTION, MOTION_TABLE, SEEN, MEANS.get(canvas, ""), *stacks]
 
     def outputs(self, format: str) -> list[Output]:
-        """The file for each corrected stack. Further stacks keep their names, with a number where these clash."""
+        """The file for each corrected stack. Further stacks keep their names."""
         files = [source.path for source in self.inputs if source.role == "also"]
         stems = [path.name[: -len(suffix(path)) or None] if path else "" for path in files]
-        stems = [stem if stem and stems.count(stem) == 1 else f"{stem}{n + 1}" for n, stem in enumerate(stems)]
-        names = [f"registered.{format}", *(f"registered_{stem}.{format}" for stem in stems)]
+        names = [f"registered.{format}", *(f"registered_{stem}.{format}" for stem in _distinct(stems))]
         return [
             Output(role="also" if number else "registered", name=name, layout=stack.layout_in(name))
             for number, (name, stack) in enumerate(zip(names, self.stacks, strict=True))

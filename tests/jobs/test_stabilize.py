@@ -9,6 +9,7 @@ import pareg
 from pareg.core.lines import sweep_lookup
 from pareg.evaluation.phantoms import Ear
 from pareg.io.motion_file import MotionFile
+from pareg.jobs.movie_case import MovieCase
 
 SHAPE = (160, 384)
 
@@ -172,3 +173,12 @@ def test_cuda_agrees_with_the_cpu(movie, method):
     cpu, cuda = (pareg.stabilize(movie.frames, method=method, device=device) for device in ("cpu", "cuda"))
     assert (cpu.motion.frames.dense() - cuda.motion.frames.dense()).abs().mean() < 0.02
     assert np.abs(cpu.frames.astype(float) - cuda.frames).mean() < 1e-3 * movie.frames.max()
+
+
+def test_no_further_stack_is_written_over_another(tmp_path):
+    files, frames = [tmp_path / name for name in ("x/a.npy", "y/A.npy", "z/a1.npy")], np.zeros((2, 8, 8))
+    for file in files:
+        file.parent.mkdir()
+        np.save(file, frames)
+    names = [output.name for output in MovieCase.read(frames, also=[*files, frames]).outputs("tif")[1:]]
+    assert names == [f"registered_{stem}.tif" for stem in ("a2", "A3", "a1", "4")]
