@@ -66,7 +66,9 @@ class Outcome(ABC):
             if self.folder is None:
                 self.write(to.folder)
             else:
-                for name in listed_files(self.folder) - (set() if report else {REPORT, OVERLAY}):
+                # A folder that was copied without its hidden files has no list.
+                files = listed_files(self.folder) or {path.name for path in self.folder.iterdir() if path.is_file()}
+                for name in files - (set() if report else {REPORT, OVERLAY}):
                     shutil.copyfile(self.folder / name, to.folder / name)
             to.began -= self.result.seconds.get("total", 0.0)
             to.outcome = self

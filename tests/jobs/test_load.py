@@ -96,3 +96,9 @@ def test_a_change_in_any_file_of_an_input_is_noticed(movie, tmp_path, monkeypatc
         pareg.stabilize(frames, tmp_path / "again", report=False)
     with pytest.raises(pareg.InputError, match="has changed"):
         source.located()
+
+
+def test_a_folder_that_lost_its_hidden_files_is_saved_whole(stabilized, tmp_path):
+    copy = shutil.copytree(stabilized, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    pareg.load(copy).save(tmp_path / "saved")
+    np.testing.assert_array_equal(pareg.load(tmp_path / "saved").frames, pareg.load(stabilized).frames)
