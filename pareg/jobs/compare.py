@@ -168,6 +168,8 @@ def compare(
     verb, roles = ("register", ("fixed", "moving")) if len(files) == 2 else ("stabilize", ("stack",))
     chosen, out = _chosen("pairs" if len(files) == 2 else "sequences", methods, settings), Path(out)
     if verb == "stabilize" and isinstance(options.get("landmarks"), list):
+        if len(options["landmarks"]) != 1:
+            raise InputError("a movie's landmarks are one table")
         options["landmarks"] = options["landmarks"][0]
     options |= {"report": report, **dict(zip(roles, files, strict=True))}
     orders = {method: {**options, **settings.get(method, {}), "method": method} for method in chosen}

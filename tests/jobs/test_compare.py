@@ -225,6 +225,7 @@ def test_bad_input_is_refused_and_leaves_nothing(refused, movie_file, tmp_path, 
     assert "same for all methods" in refused("compare", movie_file, "-o", out, "--set", "dis.reference=3")
     assert "No such file" in refused("compare", tmp_path / "gone.tif", "-o", out, "--methods", "dis")
     assert "among frames" in refused("compare", movie_file, "-o", out, "--methods", "dis", "--reference", 99)
+    assert "one table" in refused("compare", movie_file, "-o", out, "--landmarks", "a.csv", "b.csv")
     assert "no mlflow.db" in refused("ui", tmp_path)
     assert not list(tmp_path.iterdir())
 
