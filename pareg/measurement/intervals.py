@@ -33,6 +33,13 @@ def scatter(values: np.ndarray) -> float:
     return float(np.percentile(np.abs(values - np.median(values)), 80) / ndtri(0.9)) * (1 + 2 / len(values))
 
 
+def scatter_apart(values: np.ndarray, inside: np.ndarray) -> float:
+    """The `scatter` within the values `inside` a region and within the others, so that a change of the region's own
+    does not count as chance. A side with too few values is left out, unless both have too few."""
+    sides = [side - np.median(side) for side in (values[inside], values[~inside]) if len(side) >= FEWEST]
+    return scatter(np.concatenate(sides) if sides else values)
+
+
 def stretch_means(values: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """For each stretch, the weighted mean of its pieces' values; NaN without weight."""
     totals = np.bincount(groups, weights)

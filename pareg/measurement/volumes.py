@@ -6,7 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from pareg.measurement.intervals import COMMON_ERROR, Z, margin, relative_errors, scatter, stretch_means, stretches
+from pareg.measurement.intervals import (
+    COMMON_ERROR,
+    Z,
+    margin,
+    relative_errors,
+    scatter_apart,
+    stretch_means,
+    stretches,
+)
 from pareg.measurement.lumen import NoiseFloor
 from pareg.measurement.vasculature import Vasculature
 
@@ -127,17 +135,17 @@ class Volumes:
             margins.append(margin(*parts, self.groups, COMMON_ERROR / (self.ndim - 1)))
         return _reading("calibre", self.unit, _mean(calibres, weights), margins, "no vessel")
 
-    def _variation(self, values: np.ndarray, visit: int) -> float:
+    def _variation(self, values: np.ndarray, visit: int, region: np.ndarray) -> float:
         """How much a change differs from vessel to vessel. Light varies over a whole scan, so it never averages out."""
         known = self.kept[visit] & np.isfinite(values[[0, visit]]).all(0)
-        changes = stretch_means(values[visit] - values[0], 1.0 * known, self.groups)
-        return scatter(changes[np.isfinite(changes)])
+        changes, within = (stretch_means(row, 1.0 * known, self.groups) for row in (values[visit] - values[0], region))
+        return scatter_apart(changes[np.isfinite(changes)], within[np.isfinite(changes)] > 0.5)
 
-    def _relit(self, reading: Reading) -> Reading:
+    def _relit(self, reading: Reading, region: np.ndarray) -> Reading:
         """A signal's interval, widened by the factor by which the light may differ."""
         signal = self.vessels.means["signal"]
         logs = np.log(np.where(signal > 0, signal, np.nan))
-        factors = np.exp([np.nan, *(Z * self._variation(logs, visit) for visit in self.later)])
+        factors = np.exp([np.nan, *(Z * self._variation(logs, visit, region) for visit in self.later)])
         less, more = np.abs(reading.values) * np.array([1 - 1 / factors, factors - 1])
         changes = reading.values - reading.values[0]
         lows, highs = (
@@ -146,7 +154,7 @@ class Volumes:
         )
         return replace(reading, lows=lows, highs=highs)
 
-    def _inside_vessels(self, name: str, inside: np.ndarray) -> Reading:
+    def _inside_vessels(self, name: str, inside: np.ndarray, region: np.ndarray) -> Reading:
         """The signal's mean by volume, or a map's by volume and signal."""
         values, weights, margins = self.vessels.means[name], self.vessels.volumes * inside, []
         if name != "signal" and not self.vessels.visits[0].scan.dark_vessels:
@@ -154,11 +162,11 @@ class Volumes:
         means, shares = _mean(values, weights), weights / weights.sum(1, keepdims=True).clip(1e-30)
         for visit in self.later:
             changed = np.bincount(self.groups, self._composition(values, shares, visit))
-            spread = 0.0 if name in LIT else self._variation(values, visit)
+            spread = 0.0 if name in LIT else self._variation(values, visit, region)
             margins.append(Z * float(np.linalg.norm([spread, *changed])))
         reason = "no vessel" if name == "signal" else f"no vessel has a value of {name} at this visit"
         reading = _reading(name, "fraction" if name == "so2" else "a.u.", means, margins, reason)
-        return self._relit(reading) if name in LIT else reading
+        return self._relit(reading, region) if name in LIT else reading
 
     @cached_property
     def _tissue(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -182,7 +190,7 @@ class Volumes:
     def _floors(self) -> list[float]:
         return [NoiseFloor.of(visit.signal).level for visit in self.vessels.visits]
 
-    def _diffuse(self, signals: np.ndarray) -> Reading:
+    def _diffuse(self, signals: np.ndarray, region: np.ndarray) -> Reading:
         """Above the mean of rectified noise. A bright place has less of that, so the interval spans its change."""
         means, margins = _mean(signals, np.ones(signals.shape)) - self._floors, []
         for visit in self.later:
@@ -191,7 +199,7 @@ class Volumes:
             noise = changes.std() / np.sqrt(len(changes)) if len(changes) > 1 else np.nan
             margins.append(Z * noise + abs(self._floors[visit] - self._floors[0]))
         reading = _reading("diffuse_signal", "a.u.", means, margins, "no tissue between vessels was seen")
-        return replace(self._relit(reading), least=max([self._floors[0] / 2, *margins]))
+        return replace(self._relit(reading, region), least=max([self._floors[0] / 2, *margins]))
 
     def _why_unseen(self, inside: np.ndarray) -> str:
         vessels = self.vessels
@@ -203,13 +211,13 @@ class Volumes:
         }
         return max(causes, key=lambda cause: causes[cause][inside].sum())
 
-    def _readings(self, inside: np.ndarray, among: np.ndarray) -> list[Reading]:
-        """Of the pieces `inside`, and `among` the points of `_tissue`."""
+    def _readings(self, inside: np.ndarray, among: np.ndarray, region: np.ndarray) -> list[Reading]:
+        """Of the pieces `inside` one layer of a `region`, and `among` the points of `_tissue`."""
         vessels, (_, _, seen, signals), count = self.vessels, self._tissue, len(self.lengths)
         volume = self._total("vessel_volume" if self.ndim == 3 else "vessel_area", self.ndim - 1, inside)
         totals = volume, self._total("vessel_length", 0, inside)
         readings = [*map(self._despite_stretch, totals), self._calibre(inside)]
-        readings += [*(self._inside_vessels(name, inside) for name in vessels.means), self._unstretched(volume)]
+        readings += [*(self._inside_vessels(name, inside, region) for name in vessels.means), self._unstretched(volume)]
         if inside.any():
             share = float(np.average(vessels.compared[inside], weights=vessels.pieces.lengths[inside]))
         else:
@@ -219,7 +227,7 @@ class Volumes:
             reason = reason or "the scan has no tissue here"
             readings = [Reading(reading.quantity, reading.unit, none, none, none, reason) for reading in readings]
         share_seen = _reading("share_seen", "fraction", np.full(count, share), [np.nan] * (count - 1))
-        return [*readings, self._diffuse(signals[:, among]), share_seen]
+        return [*readings, self._diffuse(signals[:, among], region), share_seen]
 
     def places(self, regions: Mapping[str, Selector]) -> Iterator[Place]:
         """Each region at all depths, and then by layer."""
@@ -230,4 +238,4 @@ class Volumes:
             inside, among = select(vessels.pieces.centres), select(points)
             for number, (low, high) in enumerate(layers):
                 within = [(low <= depth) & (depth < high) for depth in (vessels.depths, depths)]
-                yield Place(region, number, (low, high), self._readings(inside & within[0], among & within[1]))
+                yield Place(region, number, (low, high), self._readings(inside & within[0], among & within[1], inside))

@@ -127,6 +127,14 @@ def test_a_map_is_read_inside_the_vessels_only(baseline):
     assert found["so2"].highs[1] < -0.15
 
 
+def test_a_change_in_one_region_does_not_widen_its_own_interval(baseline):
+    maps = [{"so2": np.where(Y < 4.7, level, 0.85)} for level in (0.6, 0.8)]
+    later = visit(scene(1, light=np.where(Y < 4.7, 1.5, 1)), 0.0, maps=maps[1])
+    _, found = readings(replace(baseline, maps=maps[0]), later, regions={"tumour": lambda points: points[:, 1] < 4.7})
+    assert [found["so2"].lows[1], found["so2"].highs[1]] == pytest.approx([0.2, 0.2], abs=0.02)
+    assert 35 < found["signal"].percents[1, 1] < 50 < found["signal"].percents[1, 2]
+
+
 @pytest.mark.parametrize("width", [4, 9, 24, 50])
 @pytest.mark.parametrize("dark", [False, True])
 def test_a_flat_topped_vessel_in_a_picture_has_its_width(width, dark):
