@@ -69,15 +69,20 @@ def measure(
 
             rows = StudyJob(source, staging, chosen, regions, baseline, colours, notes).run(target)
         elif movies:
-            from pareg.jobs.measure_movie import measure_movie
+            from pareg.jobs.measure_movie import follow_movie
+            from pareg.jobs.movie_tables import write_movie_measurements
 
-            places = Path(regions) if regions else None
-            rows = measure_movie(cast("Stabilization", source), places, staging, baseline=baseline, colours=colours)
+            courses = follow_movie(cast("Stabilization", source), Path(regions) if regions else None, colours=colours)
+            rows = write_movie_measurements(courses, staging, baseline=baseline)
         else:
             from pareg.jobs.measure_pair import measure_pair
 
             rows = measure_pair(cast("Registration", source), regions, staging, chosen, notes)
+    cases = source.cases if isinstance(source, Cohort) else []
+    judged = {case.row.id: case.result for case in cases} if isinstance(source, Cohort) else {folder: source.result}
+    for name, found in judged.items():
+        if found and found.verdict == "doubtful":
+            notes.append(f"the verdict on {name} is doubtful, and so are its values: {'; '.join(found.reasons)}")
     for note in dict.fromkeys(notes):
         logging.getLogger("pareg").warning(note)
-    cases = source.cases if isinstance(source, Cohort) else []
     return Measurements(target, rows, {visit.row.id: visit.fault for visit in cases if visit.fault})

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,12 +13,12 @@ from pareg.core.motion import Motion
 from pareg.core.rois import Region, Section
 from pareg.io.motion_file import MotionFile
 from pareg.io.rois import read_rois
-from pareg.jobs.movie_tables import Baseline, write_movie_measurements
 from pareg.jobs.movie_views import MAIN, Colours, MovieViews
 from pareg.jobs.stabilization import Stabilization
 from pareg.measurement import regions
 from pareg.measurement.courses import Course, MovieCourses
 from pareg.measurement.diameters import SHORTEST_SECTION, Caliper, distances
+from pareg.measurement.maps import is_saturation
 from pareg.measurement.profiles import PROJECTED, RECTIFIED, Reason
 from pareg.measurement.regions import Reading
 from pareg.measurement.sections import main_vessels
@@ -56,7 +55,7 @@ class _Survey:
         """For the figure: unmixed from the mean, or else the mean of a few frames of the first stack of sO2."""
         if views.unmixing is not None:
             return views.unmixing.maps(self.channels, self.weakest)["so2"]
-        for name in filter(regions.is_saturation, views.layers):
+        for name in filter(is_saturation, views.layers):
             numbers = self.numbers[:: len(self.numbers) // NOISE_FRAMES or 1]
             frames = np.array([views.layers[name].registered(n, n + 1)[0, 0] for n in numbers])
             mean = regions.mean(frames.reshape(len(frames), -1).T)[0].reshape(self.mean.shape)
@@ -190,19 +189,24 @@ def _courses(reader: _Reader, log: MotionFile) -> list[Course]:
     return sorted(courses, key=lambda course: order.index(course.quantity))
 
 
-def mean_image(saved: Stabilization, colours: Colours | None = None) -> Image:
+def mean_image(saved: Stabilization, colours: Colours | None, names: Sequence[str]) -> Image:
     """The mean amplitude of the registered frames, with NaN where none has data."""
     with MotionFile(saved.motion_place) as log:
-        views = MovieViews(saved, log, colours, unregistered=False)
+        views = MovieViews(saved, log, colours, names, unregistered=False)
         return Image(_Survey(views, log).mean, views.stack.grid)
 
 
 def follow_movie(
-    saved: Stabilization, rois: Rois = None, *, colours: Colours | None = None, unregistered: bool = True
+    saved: Stabilization,
+    rois: Rois = None,
+    *,
+    colours: Colours | None = None,
+    unregistered: bool = True,
+    names: Sequence[str] = (),
 ) -> MovieCourses:
     """Every quantity in every frame. Places from a file must lie inside the frames; others that do not are empty."""
     with MotionFile(saved.motion_place) as log:
-        views = MovieViews(saved, log, colours, unregistered=unregistered)
+        views = MovieViews(saved, log, colours, names, unregistered=unregistered)
         grid, survey = views.stack.grid, _Survey(views, log)
         if isinstance(rois, Path):
             _check_inside(rois := read_rois(rois, notes=views.notes), grid.shape)
@@ -214,16 +218,3 @@ def follow_movie(
     laid = {name: caliper.outline()[:, ::-1] for name, caliper in reader.laid.items()}
     times = np.arange(len(views.stack)) * (views.stack.interval_s or np.nan)
     return MovieCourses(list(places), times, courses, Image(survey.mean, grid), so2, laid, views.notes)
-
-
-def measure_movie(
-    saved: Stabilization,
-    rois: Rois,
-    out: Path,
-    *,
-    baseline: Baseline = None,
-    colours: Colours | None = None,
-    plots: bool = True,
-) -> list[dict[str, Any]]:
-    """Write a movie's tables and plots to `out`. Returns a row for each place and quantity."""
-    return write_movie_measurements(follow_movie(saved, rois, colours=colours), out, baseline=baseline, plots=plots)

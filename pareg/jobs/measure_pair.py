@@ -1,6 +1,6 @@
 """Measuring registered scans: one pair, or all pairs that share a baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image, Volume
-from pareg.io.formats import format_for, write_image
+from pareg.core.resample import field_of_view, resample
+from pareg.io.formats import format_for, suffix, write_image
 from pareg.io.inputs import Input
 from pareg.io.layout import read_image
 from pareg.io.signals import relocated, scan_amplitudes, scan_maps
 from pareg.io.tables import write_rows
+from pareg.jobs.alignment import check_in_space
 from pareg.jobs.registration import Registration
 from pareg.jobs.scan_regions import read_regions
+from pareg.measurement.maps import free_name, is_saturation
 from pareg.measurement.turnover import turnover_map, turnover_rows
 from pareg.measurement.vasculature import ScanVisit, Vasculature
-from pareg.measurement.volumes import Place, Volumes
+from pareg.measurement.volumes import QUANTITIES, Place, Volumes
 from pareg.pipelines.pairs.scan import prepare_pair
 from pareg.reports.figures import png
 from pareg.reports.turnover_figure import turnover_figure
@@ -39,13 +43,19 @@ def read_scan(saved: Registration, role: str, grid: Grid) -> tuple[Image, dict[s
     return scan, {name: image.values for name, image in scan_maps(scan, layout).items()}
 
 
-def read_map(source: Input, scan: Input, grid: Grid) -> np.ndarray:
-    """A further map of a scan, on that scan's voxels."""
+def read_map(name: str, source: Input, scan: Input, grid: Grid) -> np.ndarray:
+    """A further map of a scan, from any grid in its space to that scan's voxels, with NaN where it has no value."""
     file = source.located()
-    image = read_image(file, scan.layout.for_further(file, scan.places, scan.variable))
-    if image.values.shape != grid.shape or image.kind == "colour":
-        raise InputError(f"{file} is not measured: a map needs one value for each voxel of its scan")
-    return image.values
+    image = read_image(file, scan.layout.for_further(file, scan.places, scan.variable)).placed_like(grid)
+    if image.values.ndim > image.grid.ndim:
+        raise InputError("a map needs one value for each voxel")
+    check_in_space(image.grid, grid, scan.role)
+    unmoved = Deformation.identity(grid)
+    values = resample(image, unmoved, grid, "nearest").values.astype(np.float32)
+    values[~field_of_view(image.grid, unmoved, grid, torch.device("cpu")).numpy()] = np.nan
+    if is_saturation(f"{name} {source.name}"):
+        values[values == 0] = np.nan
+    return values
 
 
 @dataclass(frozen=True)
@@ -66,8 +76,8 @@ class MeasuredScans:
             for group in (leading, *([other] for other in readings if other not in leading)):
                 for scan, number in (("fixed", 0), ("moving", visit)):
                     for name, reading in group:
-                        suffix = f"_{reading.unit}" if reading.unit.startswith(unit) else ""
-                        row[f"{scan}_{name}{suffix}"] = _known(reading.values[number])
+                        ending = f"_{reading.unit}" if reading.unit.startswith(unit) else ""
+                        row[f"{scan}_{name}{ending}"] = _known(reading.values[number])
                 for name, reading in group:
                     titles = (f"{name}_{part}_percent" for part in ("change", "low", "high"))
                     row |= dict(zip(titles, map(_known, reading.percents[visit]), strict=True))
@@ -93,11 +103,11 @@ def _known(value: float) -> float | None:
 def measure_scans(
     results: Sequence[Registration],
     rois: str | None,
-    maps: Sequence[Mapping[str, Input]],
+    maps: Sequence[Sequence[tuple[str, Input]]],
     device: torch.device,
     notes: list[str],
 ) -> MeasuredScans:
-    """`results` share their fixed scan. `maps` has, for that and then for each moving one, further maps by name."""
+    """`results` share their fixed scan. `maps` has, for that and then for each moving one, named further maps."""
     baseline, grid = results[0].result.input("fixed"), results[0].fixed
     regions = read_regions(rois, baseline, grid, notes)
     (fixed, fixed_maps), visits = read_scan(results[0], "fixed", grid), list[ScanVisit]()
@@ -115,11 +125,13 @@ def measure_scans(
         visits.append(ScanVisit(later, saved.deformation, error, moving_maps, first if first.mask else None))
     scans = [baseline, *(saved.result.input("moving") for saved in results)]
     for visit, scan, sources in zip(visits, scans, maps, strict=True):
-        for name, source in sources.items():
+        taken = {*QUANTITIES, *COLUMNS.values(), *visit.maps}
+        for wanted, source in sources:
+            taken.add(name := free_name(wanted, taken))
             try:
-                visit.maps[name] = read_map(source, scan, visit.scan.image.grid)
+                visit.maps[name] = read_map(name, source, scan, visit.scan.image.grid)
             except InputError as fault:
-                notes.append(str(fault))
+                notes.append(f"{source.name} is not measured: {fault}")
     vessels = Vasculature(visits)
     if not len(vessels.pieces):
         raise InputError("no vessel was found in any of the scans")
@@ -129,8 +141,11 @@ def measure_scans(
 def measure_pair(
     saved: Registration, rois: str | None, out: Path, device: torch.device, notes: list[str]
 ) -> list[dict[str, Any]]:
-    further = [source for source in saved.result.inputs_as("also") if source.kind == "image" and source.name]
-    maps = {f"{source.variable or str(source.name).partition('.')[0]}": source for source in further}
-    measured = measure_scans([saved], rois, [{}, maps], device, notes)
+    maps = [
+        (source.variable or source.path.name[: -len(suffix(source.path)) or None], source)
+        for source in saved.result.inputs_as("also")
+        if source.kind == "image" and source.path
+    ]
+    measured = measure_scans([saved], rois, [[], maps], device, notes)
     measured.write(1, out)
     return measured.table(1)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,7 +16,7 @@ from pareg.io.inputs import Input
 from pareg.io.result_file import REPORT
 from pareg.io.tables import write_table
 from pareg.jobs.cohort import Cohort, Subject, Visit, shared_name
-from pareg.jobs.study_rows import COLUMNS, Row, is_overall, movie_rows, scan_rows, study_quantity
+from pareg.jobs.study_rows import COLUMNS, Row, is_overall, movie_rows, scan_rows
 from pareg.reports import paper
 from pareg.reports.pages import study_page
 from pareg.reports.study_figures import over_frames, over_visits
@@ -46,6 +47,7 @@ class StudyJob:
             return visit.result.inputs_as("also")
         return [source for source in visit.row.files if source.role == "also"]
 
+    @cached_property
     def _map_names(self) -> list[str]:
         """Each case's files have names of their own, so the n-th map of all is named by what those share."""
         files = [[source.name or "" for source in self._further(visit)] for visit in self.cohort.visits]
@@ -66,13 +68,13 @@ class StudyJob:
                         source.located()
             except InputError as error:
                 visit.fault = str(error)
-            if (own := visit.row.file("rois")) and own != first.row.file("rois"):
+            if (drawn := visit.row.file("rois")) and drawn != first.row.file("rois"):
                 self.notes.append(f"{visit.row.id}: its rois are not used; a subject's are those of its baseline")
         visits = [first, *(visit for visit in later if not visit.fault)]
         if len(visits) == 1:
             raise InputError("no follow-up of this subject can be measured")
-        names, results = self._map_names(), [cast("Registration", visit.load()) for visit in visits[1:]]
-        maps = [dict(zip(names, self._further(visit), strict=False)) for visit in visits]
+        results = [cast("Registration", visit.load()) for visit in visits[1:]]
+        maps = [list(zip(self._map_names, self._further(visit), strict=False)) for visit in visits]
         measured = measure_scans(results, first.file("rois") or self.rois, maps, self.device, self.notes)
         for number, visit in enumerate(visits):
             if number:
@@ -80,15 +82,15 @@ class StudyJob:
             yield from ((visit, row) for row in scan_rows(measured.places, number))
 
     def _followed(self, visit: Visit, first: "MovieCourses | None") -> "MovieCourses":
-        from pareg.jobs.measure_movie import follow_movie, mean_image
+        from pareg.jobs.measure_movie import Rois, follow_movie, mean_image
 
         saved, file = cast("Stabilization", visit.load()), visit.file("rois") or (None if first else self.rois)
-        if first is None or file:
-            return follow_movie(saved, Path(file) if file else None, colours=self.colours, unregistered=False)
-        from pareg.jobs.shared_rois import carried
+        rois: Rois = Path(file) if file else None
+        if first is not None and not file:
+            from pareg.jobs.shared_rois import carried
 
-        rois = carried(first.rois, first.mean, mean_image(saved, self.colours), self.device)
-        return follow_movie(saved, rois, colours=self.colours, unregistered=False)
+            rois = carried(first.rois, first.mean, mean_image(saved, self.colours, self._map_names), self.device)
+        return follow_movie(saved, rois, colours=self.colours, unregistered=False, names=self._map_names)
 
     def _movies(self, subject: Subject) -> Iterator[tuple[Visit, Row]]:
         from pareg.jobs.movie_tables import write_movie_measurements
@@ -96,7 +98,6 @@ class StudyJob:
 
         first: MovieCourses | None = None
         means: dict[tuple[str, str], Level] | None = None
-        shared = self._map_names()
         for visit in subject.visits:
             try:
                 if visit is not subject.visits[0] and first is None and not visit.row.file("rois"):
@@ -108,12 +109,10 @@ class StudyJob:
             except InputError as error:
                 visit.fault, means = visit.fault or str(error), means or {}
                 continue
-            stems = [Path(output.name).stem.removeprefix("registered_") for output in visit.result.outputs_as("also")]
-            names = dict(zip(stems, shared, strict=False))
             frames = found.windows(named_frames(self.baseline, len(found.times), "baseline"))[0]
-            yield from ((visit, row) for row in movie_rows(found, frames, means, names))
+            yield from ((visit, row) for row in movie_rows(found, frames, means))
             if means is None:
-                first, means = found, {(c.roi, study_quantity(c, names)): c.level() for c in found.courses}
+                first, means = found, {(course.roi, course.quantity): course.level() for course in found.courses}
 
     def _rows(self, subject: Subject) -> list[Row]:
         """A visit that cannot be measured has its subject's overall rows, empty, with the reason."""

@@ -1,6 +1,7 @@
 """The tables, places and plots that `measure` writes for a movie."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,8 @@ def _summary(course: Course, baseline: slice, final: slice) -> dict[str, Any]:
     row |= {"unit": course.unit, "first": good[0], "last": good[-1], "baseline": before.mean, "final": after.mean}
     for name, figures in (("change", after.change_from(before)), ("change_percent", after.percent_from(before))):
         row |= dict(zip((name, f"{name}_low", f"{name}_high"), figures, strict=True))
-    missing = course.reasons[baseline if np.isnan(before.mean) else final]
-    reason = max(missing, key=missing.count, default="") if np.isnan(row["change"]) else ""
+    missing = Counter(course.reasons[baseline if np.isnan(before.mean) else final])
+    reason = max(missing, key=missing.__getitem__, default="") if np.isnan(row["change"]) else ""
     windows = {"baseline_frames": baseline, "final_frames": final}
     row |= {name: f"{frames.start} to {frames.stop - 1}" for name, frames in windows.items()}
     return row | {"reason": reason or ("too few frames" if np.isnan(row["change_low"]) else "")}

@@ -17,7 +17,7 @@ from pareg.io.signals import Signals, relocated
 from pareg.io.stack import Stack
 from pareg.jobs.stabilization import Stabilization
 from pareg.measurement.colours import ColourScale, is_grey
-from pareg.measurement.regions import is_saturation
+from pareg.measurement.maps import free_name, is_saturation
 
 Colours = Mapping[str, tuple[str, float, float]] | Sequence[Sequence[str]]
 """By a stack's name: its colour map, and the values at that map's ends. Or rows of these four, as in a command."""
@@ -73,9 +73,17 @@ def _channel_names(stack: Stack, wavelengths: tuple[float, ...] | None = None) -
 
 
 class MovieViews:
-    """Raw files that are gone or have changed are done without."""
+    """Raw files that are gone or have changed are done without. `names` are a study's for the further stacks."""
 
-    def __init__(self, saved: Stabilization, log: MotionFile, colours: Colours | None, *, unregistered: bool) -> None:
+    def __init__(
+        self,
+        saved: Stabilization,
+        log: MotionFile,
+        colours: Colours | None,
+        names: Sequence[str],
+        *,
+        unregistered: bool,
+    ) -> None:
         result, self._log, self._unregistered = saved.result, log, unregistered
         self._origin = result.canvas_origin
         self.notes: list[str] = []
@@ -89,14 +97,16 @@ class MovieViews:
             self.layers[output.role] = Layer(_plain(saved.stack(output)), None, unit=unit, weighted=True)
         self.so2 = next((_plain(saved.stack(output)) for output in result.outputs_as("so2")), None)
         """The map that `stabilize` unmixed, if it did. Where that is NaN, amplitudes are too weak or clipped."""
-        for output, source in zip(result.outputs_as("also"), result.inputs_as("also"), strict=True):
-            name = Path(output.name).stem.removeprefix("registered_")
-            taken = name in RESERVED or (name == "so2" and self.unmixing is not None)
-            if layer := self._further(name, saved.stack(output), source, scales.pop(name, None)):
-                self.layers[f"also_{name}" if taken else name] = layer
+        outputs, taken = result.outputs_as("also"), {*RESERVED, *(() if self.unmixing is None else ["so2"])}
+        stems = [Path(output.name).stem.removeprefix("registered_") for output in outputs]
+        names = names[: len(stems)] or stems
+        for name, stem, output, source in zip(names, stems, outputs, result.inputs_as("also"), strict=True):
+            taken.add(quantity := free_name(name, taken))
+            scale = scales.pop(name, None) or scales.pop(stem, None)
+            if layer := self._further(name, saved.stack(output), source, scale, is_saturation(f"{name} {stem}")):
+                self.layers[quantity] = layer
         if scales:
-            stems = [Path(output.name).stem.removeprefix("registered_") for output in result.outputs_as("also")]
-            raise InputError(f"--colours names {next(iter(scales))}, and the stacks are {', '.join([MAIN, *stems])}")
+            raise InputError(f"--colours names {next(iter(scales))}, and the stacks are {', '.join([MAIN, *names])}")
 
     def _raw(self, source: Input, needed: bool = False) -> Stack | None:
         if not (needed or self._unregistered):
@@ -116,13 +126,13 @@ class MovieViews:
         cpu = torch.device("cpu")
         return lambda start, stop: move_frames(raw(start, stop), self._log.read(start, stop), "linear", cpu)
 
-    def _picture(self, name: str, stack: Stack, source: Input, scale: ColourScale) -> Layer:
+    def _picture(self, name: str, stack: Stack, source: Input, scale: ColourScale, weighted: bool = False) -> Layer:
         if not stack.colour or stack.depth > 1:
             raise InputError(f"--colours names {name}, which is no movie of colour pictures")
         file = self._raw(source, needed=True)
         raw = None if file is None else _decoded(file, scale)
         registered = self._moved(raw) if raw else _decoded(stack, scale)
-        return Layer(registered, raw if self._unregistered else None, weighted=is_saturation(name), decoded=True)
+        return Layer(registered, raw if self._unregistered else None, weighted=weighted, decoded=True)
 
     def _main(self, saved: Stabilization, scale: ColourScale | None) -> Layer:
         result, stack, source = saved.result, self.stack, saved.result.input("stack")
@@ -152,14 +162,15 @@ class MovieViews:
             self.notes.append(f"the raw file is done without: {error}")
         return Layer(signals.projections, raw, _channel_names(stack, layout.wavelengths))
 
-    def _further(self, name: str, stack: Stack, source: Input, scale: ColourScale | None) -> Layer | None:
+    def _further(
+        self, name: str, stack: Stack, source: Input, scale: ColourScale | None, weighted: bool
+    ) -> Layer | None:
         if scale is not None:
-            return self._picture(name, stack, source, scale)
+            return self._picture(name, stack, source, scale, weighted)
         if stack.colour and not is_grey(stack.sample()):
             advice = f"name their map and range, as in --colours {name} jet 0 1"
             self.notes.append(f"{name} is not measured, since it holds colour pictures; {advice}")
             return None
-        weighted = is_saturation(name)
         file = self._raw(source, needed=weighted)
         raw = None if file is None else _plain(file, zero_is_none=weighted)
         registered = _plain(stack, zero_is_none=weighted)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pareg.measurement.courses import Course, Level, MovieCourses
+from pareg.measurement.maps import unit_of
 from pareg.measurement.volumes import Place
 
 Row = dict[str, Any]
@@ -55,22 +56,23 @@ def _mean_row(course: Course, first: Level | None) -> Row:
     return row
 
 
-def movie_rows(
-    found: MovieCourses, baseline: slice, firsts: Mapping[tuple[str, str], Level] | None, names: Mapping[str, str]
-) -> Iterator[Row]:
+def movie_rows(found: MovieCourses, baseline: slice, firsts: Mapping[tuple[str, str], Level] | None) -> Iterator[Row]:
     """Each course's mean, and then each of its frames against the `baseline` frames of the same movie.
 
-    `firsts` are the means of the subject's first movie, unless this is it. `names` rename quantities.
+    `firsts` are the means of the subject's first movie, unless this is it.
     """
     missing = Level(np.nan, np.nan, 1)
     labels = [
-        {"region": course.roi, "quantity": study_quantity(course, names), "unit": course.unit or "a.u."}
-        | ({"unit": "fraction"} if course.quantity == "so2" and not np.nanmax(course.values, initial=0) > 2 else {})
+        {
+            "region": course.roi,
+            "quantity": course.quantity,
+            "unit": course.unit or unit_of(course.quantity, course.values),
+        }
         for course in found.courses
     ]
     for course, label in zip(found.courses, labels, strict=True):
-        first = None if firsts is None else firsts.get((course.roi, label["quantity"]), missing)
-        yield label | {"quantity": f"mean_{label['quantity']}"} | _mean_row(course, first)
+        first = None if firsts is None else firsts.get((course.roi, course.quantity), missing)
+        yield label | {"quantity": f"mean_{course.quantity}"} | _mean_row(course, first)
     for course, label in zip(found.courses, labels, strict=True):
         (percents, margin), base = course.percent_of(baseline), course.level(baseline).mean
         columns = course.values.tolist(), (percents - 100).tolist(), found.times.tolist(), course.reasons
@@ -78,8 +80,3 @@ def movie_rows(
             row = {"value": value, "low": value - margin * base / 100, "high": value + margin * base / 100}
             row |= dict(zip(PERCENTS, (percent, percent - margin, percent + margin), strict=True))
             yield label | row | {"baseline": base, "reason": reason, "frame": frame, "time_s": time}
-
-
-def study_quantity(course: Course, names: Mapping[str, str]) -> str:
-    name = course.quantity.removesuffix(f"_{course.channel}") if course.channel else course.quantity
-    return names.get(name, name) + course.quantity[len(name) :]

@@ -1,7 +1,5 @@
 """Means in a region, frame by frame. Values are (frames, pixels), with NaN where there are none."""
 
-import re
-
 import numpy as np
 
 from pareg.core.unmixing import Unmixing
@@ -17,11 +15,6 @@ MOST_FOREIGN = 0.2
 """With a larger share of other colours, the picture has another colour map, or is shaded by brightness."""
 BLOOD = (-0.25, 1.25)
 """No noise takes a region's sO2 beyond these: a wavelength failed, or something else absorbs."""
-_SATURATION = re.compile(r"s[apt]?o[-_ ]?[2₂]|satur|oxygen|(?<![a-z])sat(?![a-z])", re.IGNORECASE)
-
-
-def is_saturation(name: str) -> bool:
-    return bool(_SATURATION.search(name))
 
 
 def unless(reading: Reading, where: np.ndarray, reason: Reason) -> Reading:

@@ -16,6 +16,7 @@ from pareg.measurement.intervals import (
     stretches,
 )
 from pareg.measurement.lumen import NoiseFloor
+from pareg.measurement.maps import unit_of
 from pareg.measurement.vasculature import Vasculature
 
 Selector = Callable[[np.ndarray], np.ndarray]
@@ -28,6 +29,18 @@ FLANKS = 6
 """In sigmas: as far as this from a vessel's axis, a signal may be the vessel's."""
 LIT = ("signal", "hbt")
 """What is in proportion to the light."""
+QUANTITIES = (
+    "vessel_volume",
+    "vessel_area",
+    "vessel_length",
+    "calibre",
+    "signal",
+    "unstretched_vessel_volume",
+    "unstretched_vessel_area",
+    "diffuse_signal",
+    "share_seen",
+)
+"""All but the maps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +178,7 @@ class Volumes:
             spread = 0.0 if name in LIT else self._variation(values, visit, region)
             margins.append(Z * float(np.linalg.norm([spread, *changed])))
         reason = "no vessel" if name == "signal" else f"no vessel has a value of {name} at this visit"
-        reading = _reading(name, "fraction" if name == "so2" else "a.u.", means, margins, reason)
+        reading = _reading(name, unit_of(name, means), means, margins, reason)
         return self._relit(reading, region) if name in LIT else reading
 
     @cached_property

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from pareg.core.rois import Region, Section
 from pareg.measurement.courses import Course, MovieCourses
+from pareg.measurement.maps import MOST_FRACTION
 from pareg.reports.figures import displayed, show
 from pareg.reports.paper import FONT, WIDTH, label_graph, line_style, placed
 
@@ -93,7 +94,7 @@ def _pictures(figure: Figure, found: MovieCourses, size: np.ndarray, names: list
     grey = displayed(np.nan_to_num(found.mean.values))
     images = [grey]
     if found.so2 is not None and np.isfinite(found.so2).any():
-        top = 100 if np.nanmedian(found.so2) > 2 else 1
+        top = 100 if np.nanmedian(found.so2) > MOST_FRACTION else 1
         low = np.clip(np.floor(np.nanpercentile(found.so2[::2, ::2], 1) * 10 / top) / 10, 0, 0.5) * top
         shares = np.nan_to_num((found.so2 - low) / (top - low)).astype(np.float32)
         images.append(colormaps[SO2_COLOURS](shares)[..., :3] * (grey * np.isfinite(found.so2))[..., None])

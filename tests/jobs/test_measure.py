@@ -93,6 +93,26 @@ def test_volumes_are_measured_in_each_scans_own_space(pair, tmp_path):
     assert 0.2 < half[0]["fixed_volume_mm3"] / whole[0]["fixed_volume_mm3"] < 0.8
 
 
+def test_a_map_counts_where_its_header_puts_it_and_takes_no_other_quantitys_place(pair, tmp_path):
+    """The sO2 is stored from right to left, and is 0 in every second slice, as where a program found no signal."""
+    grid, values = pair.fixed.grid, pair.fixed.values
+    so2 = np.where(grid.points()[..., 0] < 92, 0.9, 0.5).astype("f4")
+    so2[::2] = 0
+    flip = np.eye(4)
+    flip[2, 2:] = -1, grid.shape[2] - 1
+    maps = {"so2": pareg.Image(so2[..., ::-1].copy(), pareg.Grid(grid.shape, grid.affine @ flip))}
+    maps |= {name: pareg.Image(values * 100, grid) for name in ("signal", "volume", "at_0.5", "at_0.8")}
+    for name, image in maps.items():
+        write_image(tmp_path / f"{name}.nii", image)
+    also, quick = [tmp_path / f"{name}.nii" for name in maps], {"report": False, "patches": 600}
+    pareg.register(pair.files[0], pair.files[0], tmp_path / "out", also=also, **quick)
+    (tmp_path / "left.json").write_text('[{"name": "left", "box": [[0, 0, 0], [80, 184, 80]]}]')
+    row = pareg.measure(tmp_path / "out", rois=tmp_path / "left.json").summary[0]
+    assert row["moving_so2"] == pytest.approx(0.9, abs=0.002)
+    assert [row["mean_signal_change_percent"], row["volume_change_percent"]] == pytest.approx([0, 0], abs=1)
+    assert row["moving_also_signal"] == row["moving_also_volume"] == row["moving_at_0.5"] == row["moving_at_0.8"] > 0
+
+
 def test_a_scan_that_has_changed_since_is_refused(refused, movie, tmp_path):
     files = [tmp_path / "fixed.npy", tmp_path / "moving.npy"]
     for file in files:

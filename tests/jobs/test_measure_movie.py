@@ -105,6 +105,14 @@ def test_fiji_and_json_regions_agree(stabilized, tmp_path):
     assert len(read_rois(tmp_path / "oval.roi")[0].pixels((99, 99))[0]) == pytest.approx(np.pi * 20 * 10, rel=0.02)
 
 
+def test_the_values_of_a_doubtful_result_come_with_its_reason(stabilized, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("pareg.reports.paper.save", lambda *arguments, **keywords: None)
+    file = shutil.copytree(stabilized, tmp_path / "copy") / "metrics.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"verdict": "doubtful", "reasons": ["2 px are left"]}))
+    pareg.measure(file.parent)
+    assert "is doubtful, and so are its values: 2 px are left" in caplog.text
+
+
 def test_places_outside_the_frames_are_refused_in_a_file_and_else_empty(refused, stabilized, tmp_path):
     (tmp_path / "rois.json").write_text('[{"name": "far", "box": [[900, 900], [950, 950]]}]')
     assert "far holds no pixel" in refused(

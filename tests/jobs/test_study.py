@@ -104,17 +104,22 @@ def test_movies_of_one_animal_share_their_places(tmp_path):
     movies["other"] = ndimage.gaussian_filter(np.random.default_rng(0).random((140, 360)), 2) + 0 * movies["day0"]
     for name, movie in movies.items():
         np.save(tmp_path / f"{name}.npy", movie)
-    (tmp_path / "rois.json").write_text('[{"name": "artery", "line": [[190, 38], [190, 78]]}]')
-    manifest = (
-        "id,subject,stack,time (days),rois\nday0,m,day0.npy,0,rois.json\nday7,m,day7.npy,7,\nother,m,other.npy,9,\n"
-    )
+        np.save(tmp_path / f"{name}_intensity.npy", movie * (2 if name == "day7" else 1))
+    places = [{"name": "artery", "line": [[190, 38], [190, 78]]}, {"name": "bed", "box": [[100, 40], [260, 110]]}]
+    (tmp_path / "rois.json").write_text(json.dumps(places))
+    manifest = "id,subject,stack,also,time (days),rois\n"
+    for name, rest in zip(movies, ("0,rois.json", "7,", "9,"), strict=True):
+        manifest += f"{name},m,{name}.npy,{name}_intensity.npy,{rest}\n"
     batch(tmp_path, manifest, report=False, interval=0.5)
     measured = pareg.measure(tmp_path / "cohort")
-    table, (place,) = rows(measured.folder), json.loads((measured.folder / "cases/day7/rois.json").read_text())
+    table, (place, _) = rows(measured.folder), json.loads((measured.folder / "cases/day7/rois.json").read_text())
     assert np.array(place["line"]) == pytest.approx(np.array([[172, 24], [172, 64]]), abs=1.5)
     first, later, other = column(table, quantity="mean_diameter_px", time_unit="days")
     assert later == pytest.approx(first, rel=0.02)
     assert np.isnan(other)
+    # The further stacks share the word that names the movie's own amplitude.
+    changes = [column(table, "percent_change", id="day7", quantity=f"mean_{n}intensity")[0] for n in ("", "also_")]
+    assert changes == pytest.approx([0, 100], abs=3)
     assert "does not show the vessels" in measured.unmeasured["other"]
     assert column(table, "time_s", id="day7", quantity="diameter_px").tolist() == [0, 0.5, 1, 1.5]
     assert {"courses.svg", "courses.png", "study.svg", "report.html"} <= {

@@ -7,7 +7,7 @@ from scipy import signal, stats
 
 from pareg.measurement.colours import ColourScale
 from pareg.measurement.courses import Course, Level
-from pareg.measurement.regions import is_saturation
+from pareg.measurement.maps import is_saturation
 
 
 @pytest.mark.parametrize(("likeness", "widest"), [(0, 2.5), (0.7, 3)])
