@@ -16,6 +16,8 @@ RANKINGS = {
 
 CLOSE_FACTOR, CLOSE_PIXELS = 1.25, 0.1
 """An estimate tells no runs apart that are within this factor of each other, or that are all this well aligned."""
+WIDTH_MARGIN = 0.01
+"""Runs that undo the same motion in a movie change widths alike, within this share. The rest is a vessel's change."""
 
 
 class Recommendation(NamedTuple):
@@ -30,10 +32,21 @@ def _listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
-def objections(row: Row) -> list[str]:
+def _erasing(runs: Sequence[Row], unit: str) -> list[Row]:
+    """Those that change widths too much. In a movie without landmarks, that is also more than a sound run needs.
+
+    The figure is a mean over all vessels, so one whose narrowing is erased may leave it under the fixed limit.
+    """
+    measured = [row for row in runs if row.get("width_change") is not None]
+    sound = [row for row in measured if row["verdict"] == "ok" and unit == "pixel" and row.get("tre") is None]
+    limit = min((row["width_change"] for row in sound), default=inf) + WIDTH_MARGIN
+    return [row for row in measured if changes_widths(row["width_change"]) or row["width_change"] > limit]
+
+
+def _objections(row: Row, erasing: Sequence[Row]) -> list[str]:
     """Why not to measure on a method's result, beyond its error."""
     found = ["is doubtful"] if row["verdict"] == "doubtful" else []
-    if changes_widths(row.get("width_change")):
+    if row in erasing:
         found.append(f"changes vessel widths by {number(100 * abs(row['width_change']), 2)}%")
     if row.get("folded") and found:
         found.append(f"folds {amount('folded', row['folded'], '')} of the tissue")
@@ -41,10 +54,10 @@ def objections(row: Row) -> list[str]:
 
 
 def _level_with(first: Row, others: Sequence[Row], unit: str) -> list[Row]:
-    """The runs of the same verdict whose estimated error is as good as that of `first`."""
+    """The runs whose estimated error is as good as that of `first`."""
     limit = max(CLOSE_FACTOR * first["estimated_error"], CLOSE_PIXELS * (unit == "pixel"))
     estimated = [row for row in others if row.get("estimated_error") is not None]
-    return [row for row in estimated if row["verdict"] == first["verdict"] and row["estimated_error"] <= limit]
+    return [row for row in estimated if row["estimated_error"] <= limit]
 
 
 def _gentleness(row: Row) -> tuple[float, float]:
@@ -54,13 +67,15 @@ def _gentleness(row: Row) -> tuple[float, float]:
 
 
 def recommend(methods: Sequence[Row], unit: str) -> Recommendation:
-    """Of the ranked `methods` that did not fail, the first that keeps vessel widths; else the first."""
+    """Of the ranked `methods` that did not fail, the first that keeps vessel widths, if possible one that is `ok`."""
     crashed = [row["method"] for row in methods if row.get("error")]
     crashes = [f"Did not finish: {_listed(crashed)}."] if crashed else []
     usable = [row for row in methods if row["verdict"] != "failed"]
     if not usable:
         return Recommendation("failed", "No method worked", ["Each method's own report says what to try.", *crashes])
-    keepers = [row for row in usable if not changes_widths(row.get("width_change"))] or usable[:1]
+    erasing = _erasing(usable, unit)
+    keepers = [row for row in usable if row not in erasing] or usable[:1]
+    keepers = [row for row in keepers if row["verdict"] == "ok"] or keepers
     key = next((key for key in RANKINGS if keepers[0].get(key) is not None), None)
     level = _level_with(keepers[0], keepers, unit) if key == "estimated_error" else keepers[:1]
     best = min(level, key=_gentleness)
@@ -71,9 +86,9 @@ def recommend(methods: Sequence[Row], unit: str) -> Recommendation:
         names = _listed([row["method"] for row in level])
         sentences.append(f"The estimate cannot tell {names} apart, so change of widths decides, and then speed.")
     passed = usable[: usable.index(keepers[0])]
-    sentences += [f"{row['method']} ranks higher, but {_listed(objections(row))}." for row in passed]
+    sentences += [f"{row['method']} ranks higher, but {_listed(_objections(row, erasing))}." for row in passed]
     if best.get("width_change") is None:
         sentences.append(f"Whether {name} keeps vessel widths could not be measured.")
-    if against := objections(best):
+    if against := _objections(best, erasing):
         return Recommendation("doubtful", f"{name} does best, but {_listed(against)}", sentences + crashes, name)
     return Recommendation("ok", f"Use {name}", sentences + crashes, name)

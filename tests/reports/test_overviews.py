@@ -23,6 +23,7 @@ CRASHED = {"method": "unet", "verdict": "failed", "error": "/data/Jane Doe/<b>mo
         ([DIS, CRASHED], "doubtful", "dis does best, but changes vessel widths by 30%"),
         ([SPLINE | {"verdict": "failed"}, DIS | {"width_change": 0.0}], "ok", "Use dis"),
         ([DIS, SPLINE | {"verdict": "doubtful"}], "doubtful", "spline knots=8 #2 does best, but is doubtful"),
+        ([SPLINE | {"verdict": "doubtful"}, DIS | {"width_change": 0.0}], "ok", "Use dis"),
         ([SPLINE | {"verdict": "failed"}, CRASHED], "failed", "No method worked"),
     ],
 )
@@ -36,9 +37,19 @@ def test_without_landmarks_the_estimate_ranks():
 
 @pytest.mark.parametrize(("errors", "chosen"), [((0.02, 0.08), "b"), ((0.4, 0.48), "b"), ((0.4, 0.6), "a")])
 def test_estimates_that_are_level_leave_the_choice_to_the_widths(errors, chosen):
-    first = FIGURES | {"method": "a", "estimated_error": errors[0], "width_change": 0.03}
+    first = FIGURES | {"method": "a", "estimated_error": errors[0], "width_change": 0.018}
     second = FIGURES | {"method": "b", "estimated_error": errors[1], "width_change": 0.01}
     assert recommend([first, second], "pixel").method == chosen
+
+
+@pytest.mark.parametrize(("unit", "chosen"), [("pixel", "unet"), ("mm", "dis")])
+def test_in_a_movie_a_closer_fit_does_not_excuse_an_erased_narrowing(unit, chosen):
+    """The figures are those of the ear phantom with an artery that narrows to 85%. A pair may be strained that much."""
+    dis = FIGURES | {"method": "dis", "estimated_error": 0.228, "width_change": 0.033}
+    unet = FIGURES | {"method": "unet", "estimated_error": 0.362, "width_change": 0.011}
+    advice = recommend([dis, unet], unit)
+    assert advice.method == chosen
+    assert ("dis ranks higher, but changes vessel widths by 3.3%." in advice.sentences) == (chosen == "unet")
 
 
 def test_a_comparison_links_to_each_report_and_back(opened, check_layout, registered, tmp_path):
