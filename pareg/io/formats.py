@@ -137,6 +137,12 @@ def meta_affine(image: Any) -> np.ndarray:
     return affine
 
 
+def check_version(found: int, known: int) -> None:
+    """Of one of pareg's own files."""
+    if found > known:
+        raise InputError(f"format version {found} comes from a newer pareg; upgrade")
+
+
 def check_writable(path: Path, allowed: tuple[str, ...] = WRITABLE) -> None:
     if suffix(path) not in allowed:
         raise InputError(f"{path.name}: cannot write this format; use one of {' '.join(allowed)}")

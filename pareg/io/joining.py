@@ -1,7 +1,9 @@
 """One source from several: the files of a folder, or the batches of an appended file."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -37,14 +39,14 @@ def _with_axis(part: Source) -> Source:
 
 
 def _concatenated(parts: Sequence[Source], axes: str | None) -> Source:
-    starts = np.cumsum([0, *(part.shape[0] for part in parts)]).tolist()
+    starts = [0, *accumulate(part.shape[0] for part in parts)]
 
     def read(index: Index) -> np.ndarray:
         start, stop, step = index[0].indices(starts[-1])
-        first = min(int(np.searchsorted(starts, start, "right")), len(parts)) - 1
+        first = min(bisect_right(starts, start), len(parts)) - 1
         pieces = [
             parts[n].read((slice(max(start - starts[n], 0), min(stop, starts[n + 1]) - starts[n]), *index[1:]))
-            for n in range(first, max(int(np.searchsorted(starts, stop)), first + 1))
+            for n in range(first, max(bisect_left(starts, stop), first + 1))
         ]
         return np.concatenate(pieces)[::step]
 

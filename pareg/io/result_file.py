@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from pareg.core.errors import InputError
-from pareg.io.formats import reading, split_variable
+from pareg.io.formats import check_version, reading, split_variable
 from pareg.io.inputs import SAMPLED
 from pareg.io.movie_result import MovieResult
 from pareg.io.pair_result import PairResult
 from pareg.io.result import FORMAT_VERSION, Result
+from pareg.io.staging import METRICS as METRICS
 from pareg.io.swap import finish_swap
 
-METRICS, OVERLAY, REPORT = "metrics.json", "overlay.png", "report.html"
+OVERLAY, REPORT = "overlay.png", "report.html"
 
 
 def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
@@ -41,8 +42,7 @@ def read_result(folder: Path) -> PairResult | MovieResult:
         content = json.loads((folder / METRICS).read_text("utf-8"))
         if "format_version" not in content:
             content = _from_version_1(content)
-        elif content["format_version"] > FORMAT_VERSION:
-            raise InputError(f"format version {content['format_version']} comes from a newer pareg; upgrade")
+        check_version(content.get("format_version", 1), FORMAT_VERSION)
         kind = MovieResult if content["kind"] == "movie" else PairResult
         return kind.model_validate(content, context={"folder": folder.resolve()})
 

@@ -14,15 +14,17 @@ from pareg.io.swap import Move, finish_swap, swap
 PARTIAL = ".pareg-partial-"
 INDEX = ".pareg-files"
 """Lists the files that pareg wrote in a folder. `--overwrite` removes all of these and nothing else."""
-MEASUREMENTS, SEAL = "measurements", "metrics.json"
-"""The folder that is derived from a result, and the file that stands only beside a whole one."""
+METRICS = "metrics.json"
+"""It leaves a folder first and arrives last, so that it stands only beside a whole result."""
+MEASUREMENTS = "measurements"
+"""The folder that is derived from a result."""
 
 
 def listed_files(folder: Path) -> set[str]:
     """The files in a folder that pareg wrote there."""
     with suppress(OSError, ValueError):
-        present = {path.name for path in folder.iterdir() if path.is_file()}
-        return present & set(json.loads((folder / INDEX).read_text("utf-8")))
+        listed = set(json.loads((folder / INDEX).read_text("utf-8")))
+        return {path.name for path in folder.iterdir() if path.name in listed and path.is_file()}
     return set()
 
 
@@ -41,7 +43,7 @@ class _Inputs:
         self._folders = set(map(_identity, {up for path in self._files.values() for up in path.resolve().parents}))
 
     def spare(self, target: Path) -> None:
-        if (own := _identity(target)) and (own in self._files or own in self._folders):
+        if (place := _identity(target)) and (place in self._files or place in self._folders):
             raise InputError(f"{target} is an input, and inputs are never overwritten; choose another output")
         if (parent := _identity(target.parent)) and (source := self._files.get(parent)):
             raise InputError(f"{source} is an input, and {target.name} would become part of it; choose another output")
@@ -114,11 +116,11 @@ def _moves(new: Path, out: Path, old: Path, inputs: _Inputs, overwrite: bool) ->
         inside = _moves(inner, out / inner.name, old / inner.name, inputs, overwrite)
         moves += inside if (out / inner.name).exists() else [(inner, out / inner.name)]
     leaving = _replaced(out, written, inputs, overwrite)
-    moves += [(out / name, old / name) for name in sorted(leaving, key=lambda name: name != SEAL)]
-    if SEAL in leaving and listed_files(out / MEASUREMENTS):
+    moves += [(out / name, old / name) for name in sorted(leaving, key=lambda name: name != METRICS)]
+    if METRICS in leaving and listed_files(out / MEASUREMENTS):
         names = (out / f"{MEASUREMENTS}-of-earlier-result-{number}" for number in count(1))
         moves.append((out / MEASUREMENTS, next(name for name in names if not name.exists())))
-    return moves + [(new / name, out / name) for name in sorted([*written, INDEX], key=lambda name: name == SEAL)]
+    return moves + [(new / name, out / name) for name in sorted([*written, INDEX], key=lambda name: name == METRICS)]
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -225,7 +225,7 @@ def _cell(value: object) -> object:
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([_cell(value) for value in row] for row in (header, *rows))
+        csv.writer(file).writerows([_cell(value) for value in row] for row in chain([header], rows))
 
 
 def append_row(path: Path, row: Mapping[str, object]) -> None:

@@ -83,7 +83,7 @@ class Cohort:
     def __init__(self, folder: Path) -> None:
         self.folder, self.study = folder, read_study(folder)
         self.visits = [Visit(row, folder / row.id) for row in self.study.rows]
-        named = [file for row in self.study.rows for file in row.files]
+        baselines = {row.subject: row for row in self.study.rows if not row.is_case}
         for visit in self.cases:
             try:
                 if visit.row.error and visit.row.stale == result_mark(visit.folder):
@@ -92,6 +92,7 @@ class Cohort:
             except (InputError, OSError) as error:
                 visit.fault = visit.row.error or str(error)
                 continue
+            named = [*visit.row.files, *baselines.get(visit.row.subject, visit.row).files]
             result.inputs[:] = [_found_again(source, visit.folder, named) for source in result.inputs]
             if result.verdict == "failed":
                 visit.fault = f"the verdict is failed: {'; '.join(result.reasons)}"

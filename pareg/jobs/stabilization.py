@@ -157,10 +157,11 @@ class Stabilization(Mover, Outcome):
             points = read_points(path, Grid.regular(log.canvas if inverse else log.shape))
             report(points.notes)
             frames = frame_numbers(path, points.table.numbers(["frame"]), len(log))
-            moved = np.empty_like(points.coordinates)
-            for number in np.unique(frames).tolist():
-                index, motion = points.coordinates[frames == number, ::-1], log.read(number, number + 1)
-                moved[frames == number] = motion.move_points(index, log.shape, to_raw=inverse)[:, ::-1]
+            moved, order = np.empty_like(points.coordinates), np.argsort(frames)
+            numbers, starts = np.unique(frames[order], return_index=True)
+            for number, rows in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
+                index, motion = points.coordinates[rows, ::-1], log.read(number, number + 1)
+                moved[rows] = motion.move_points(index, log.shape, to_raw=inverse)[:, ::-1]
         if target is not None:
             points.write(target, moved)
         return moved
