@@ -29,8 +29,6 @@ from pareg.io.source import (
 MAX_HEADER_BYTES = 1 << 20
 _SPACING_FIELDS = {"spacedirections", "spacings", "elementspacing", "elementsize"}
 
-sitk.ProcessObject.SetGlobalWarningDisplay(False)
-
 
 def _affine(header: sitk.Image | sitk.ImageFileReader) -> np.ndarray:
     size = header.GetDimension()
