@@ -29,10 +29,10 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> Parser:
-        own = commands.add_parser(name, help=summary, description=summary)
+        verb = commands.add_parser(name, help=summary, description=summary)
         if name in KINDS:
-            add_method(own, KINDS[name], arguments if list(arguments[:1]) == [name] else None)
-        return own
+            add_method(verb, KINDS[name], arguments if list(arguments[:1]) == [name] else None)
+        return verb
 
     demo = command("demo", "run both jobs on phantoms and show the error before and after")
     demo.add_argument("-o", "--out", help="default: pareg-demo")

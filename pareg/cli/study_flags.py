@@ -1,14 +1,6 @@
-"""The flags of `measure` and `batch`, and the table that `measure` prints."""
-
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+"""The flags of `measure` and `batch`."""
 
 from pareg.cli.flags import Parser, Setting, add_computing, add_layout, add_output, add_records
-
-OF_A_PAIR = re.compile(r"region|depth_.*|((fixed|moving)_)?(volume|area)_.*|share_seen")
-OF_A_STUDY = ("subject", "id", "region", "quantity", "value", "unit", "percent_change", "percent_low", "percent_high")
-MOST_LINES = 30
 
 
 def add_measure(parser: Parser) -> None:
@@ -38,18 +30,3 @@ def add_batch(parser: Parser) -> None:
     parser.add_argument("--set", dest="settings", action=Setting, metavar="NAME=VALUE", help="a setting or an option")
     add_layout(parser, movie=True)
     add_computing(parser)
-
-
-def shown_measurements(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
-    """With its header: all of a movie's summary, a pair's volumes, and a study's first quantity."""
-    columns: Sequence[str] = list(rows[0]) if rows else []
-    if "subject" in columns:
-        first = next(row["quantity"] for row in rows if "quantity" in row)
-        columns, rows = OF_A_STUDY, [row for row in rows if row.get("quantity") == first]
-        rows = rows if len(rows) <= MOST_LINES else [*rows[:MOST_LINES], dict.fromkeys(columns, "...")]
-    elif "share_seen" in columns:
-        columns = [name for name in columns if OF_A_PAIR.fullmatch(name)]
-    return [
-        [name.removeprefix("volume_").removeprefix("area_") for name in columns],
-        *([row.get(name) for name in columns] for row in rows),
-    ]

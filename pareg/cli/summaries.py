@@ -1,16 +1,18 @@
 """What each command prints. A function has its command's name, and returns whether all went well."""
 
+import re
 import shlex
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-from pareg.cli.study_flags import shown_measurements
 
 if TYPE_CHECKING:
     from pareg.io.result import Result
 
 FIGURES = ("psnr", "ncc", "ssim", "dsc", "tre")
+OF_A_PAIR = re.compile(r"region|depth_.*|((fixed|moving)_)?(volume|area)_.*|share_seen")
+OF_A_STUDY = ("subject", "id", "region", "quantity", "value", "unit", "percent_change", "percent_low", "percent_high")
+MOST_LINES = 30
 
 
 def table(rows: Sequence[Sequence[Any]]) -> None:
@@ -68,7 +70,10 @@ def demo(result: Any, options: dict[str, Any]) -> bool:
 
 def train(result: Any, options: dict[str, Any]) -> bool:
     table(
-        [["network", "validation loss at first", "at best"], *([name, *own] for name, own in result["losses"].items())]
+        [
+            ["network", "validation loss at first", "at best"],
+            *([name, *pair] for name, pair in result["losses"].items()),
+        ]
     )
     for name, losses in result["test_losses"].items():
         if losses:
@@ -115,11 +120,30 @@ def compare(result: Any, options: dict[str, Any]) -> bool:
 
 
 def batch(result: Any, options: dict[str, Any]) -> bool:
-    return _rows(result, "id", ("state", *FIGURES))
+    good = _rows(result, "id", ("state", "estimated_error", "tre", "ncc", "dsc"))
+    for row in result:
+        if row["verdict"] == "doubtful":
+            print(f"{row['id']} is doubtful: {row['error']}")
+    return good
+
+
+def _shown_measurements(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
+    """With its header: all of a movie's summary, a pair's volumes, and a study's first quantity."""
+    columns: Sequence[str] = list(rows[0]) if rows else []
+    if "subject" in columns:
+        first = next(row["quantity"] for row in rows if "quantity" in row)
+        columns, rows = OF_A_STUDY, [row for row in rows if row.get("quantity") == first]
+        rows = rows if len(rows) <= MOST_LINES else [*rows[:MOST_LINES], dict.fromkeys(columns, "...")]
+    elif "share_seen" in columns:
+        columns = [name for name in columns if OF_A_PAIR.fullmatch(name)]
+    return [
+        [name.removeprefix("volume_").removeprefix("area_") for name in columns],
+        *([row.get(name) for name in columns] for row in rows),
+    ]
 
 
 def measure(result: Any, options: dict[str, Any]) -> bool:
-    table(shown_measurements(result.summary))
+    table(_shown_measurements(result.summary))
     print(f"wrote {result.folder}")
     for name, reason in result.unmeasured.items():
         print(f"pareg: {name} is not measured: {reason}", file=sys.stderr)
