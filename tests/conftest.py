@@ -1,4 +1,5 @@
 import shutil
+import signal
 import socket
 from contextlib import contextmanager
 
@@ -149,6 +150,24 @@ def logged_runs():
         return {run.info.run_name: run for run in runs}, client
 
     return read
+
+
+@pytest.fixture
+def files_of_at_most():
+    """A context in which a write beyond this size fails, as on a full disk."""
+    resource = pytest.importorskip("resource", reason="only POSIX can limit the size of files")
+
+    @contextmanager
+    def limited(size):
+        before, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+            signal.signal(signal.SIGXFSZ, handler)
+
+    return limited
 
 
 @pytest.fixture

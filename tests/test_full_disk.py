@@ -1,8 +1,6 @@
 """Every verb and output format, with the size of files limited at several points."""
 
 import shutil
-import signal
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ import tifffile
 import pareg
 from pareg.evaluation.phantoms import Ear
 
-resource = pytest.importorskip("resource", reason="only POSIX can limit the size of files")
 QUICK = "--patches 200 --width 16"
 COMMANDS = [
     *(f"register a.npy b.npy -o new --format {kind} --no-report {QUICK}" for kind in ("nii", "nrrd")),
@@ -46,17 +43,6 @@ def inputs(tmp_path_factory):
     return folder
 
 
-@contextmanager
-def files_of_at_most(size):
-    before, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-        signal.signal(signal.SIGXFSZ, handler)
-
-
 def written(folder):
     """What the command left, but for logs and what lets it resume."""
     files = [file for path in folder.glob("new*") for file in [path, *path.rglob("*")] if file.is_file()]
@@ -65,7 +51,9 @@ def written(folder):
 
 
 @pytest.mark.parametrize("line", COMMANDS + IN_OTHER_PROCESSES)
-def test_a_full_disk_gives_one_line_and_spares_the_earlier_output(command, inputs, tmp_path, monkeypatch, line):
+def test_a_full_disk_gives_one_line_and_spares_the_earlier_output(
+    command, inputs, tmp_path, monkeypatch, files_of_at_most, line
+):
     monkeypatch.chdir(folder := shutil.copytree(inputs, tmp_path / "copy"))
     assert command(*line.split())[0] in (0, 3)
     before = written(folder)

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pareg.core.errors import InputError
-from pareg.io.formats import reading
+from pareg.io.formats import check_version, reading
 from pareg.io.staging import listed_files
 from pareg.io.swap import finish_swap
 
@@ -56,8 +55,7 @@ def read_comparison(folder: Path) -> ComparisonRecord | None:
         return None
     with reading(folder / COMPARISON, "pareg"):
         content = json.loads((folder / COMPARISON).read_text("utf-8"))
-        if content["format_version"] > FORMAT_VERSION:
-            raise InputError(f"format version {content['format_version']} comes from a newer pareg; upgrade")
+        check_version(content["format_version"], FORMAT_VERSION)
         return ComparisonRecord.model_validate(content)
 
 

@@ -23,11 +23,6 @@ def _visible(folder: Path) -> list[Path]:
     return natsorted(found, key=lambda path: (path.stem.removesuffix(".ome"), path.name), alg=ns.IGNORECASE)
 
 
-def frame_files(folder: Path) -> list[Path]:
-    """Those of a frame's format, in natural order. Hidden files are passed over."""
-    return [path for path in _visible(folder) if path.suffix.lower() in FRAME_SUFFIXES]
-
-
 def is_dicom(path: Path) -> bool:
     """DICOM files often have no suffix, or a part of their identifier for one."""
     if path.suffix.lower() in FRAME_SUFFIXES or not path.is_file():

@@ -12,8 +12,7 @@ from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image
 from pareg.io.formats import ImageLike, Raw, open_source, reading
-from pareg.io.source import MAX_CHANNELS as MAX_CHANNELS
-from pareg.io.source import UNNAMED, Source, in_plane
+from pareg.io.source import MAX_CHANNELS, UNNAMED, Source, in_plane
 
 MAX_VALUES = 2_000_000_000
 """The most values in one volume or one frame: about fifty breast scans."""
@@ -181,7 +180,7 @@ class Arranged:
 
     def read(self, axis: str = "T", part: slice = slice(None)) -> np.ndarray:
         """(T, Z, C, Y, X), restricted to a part of one axis."""
-        values = self.source.read(tuple(part if own == axis else slice(None) for own in self.axes))
+        values = self.source.read(tuple(part if stored == axis else slice(None) for stored in self.axes))
         with reading(self.name):
             self._check_type(values.dtype)
         axes = self.axes + "".join(axis for axis in ORDER if axis not in self.axes)

@@ -17,7 +17,7 @@ from pareg.core.fields import DenseField, Field, SplineField, field_of
 from pareg.core.motion import SOUND, Axial, Lines, Motion
 from pareg.core.quality import Quality
 from pareg.core.scan_field import ScanField
-from pareg.io.formats import reading
+from pareg.io.formats import check_version, reading
 from pareg.io.hdf5 import created
 
 FORMAT_VERSION = 2
@@ -45,8 +45,7 @@ class MotionFile:
         else:
             with reading(path, "motion"):
                 self._file = self._resources.enter_context(h5py.File(path))
-                if self._file.attrs["format_version"] > FORMAT_VERSION:
-                    raise InputError("its format comes from a newer pareg; upgrade")
+                check_version(self._file.attrs["format_version"], FORMAT_VERSION)
         self._notes: dict[str, Any] = {name: np.asarray(value).tolist() for name, value in self._file.attrs.items()}
         self._datasets: dict[str, h5py.Dataset] = dict(self._file)
         self.shape, self.interleaved = tuple(self._notes["frame_shape"]), self._notes["interleaved"]

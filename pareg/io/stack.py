@@ -14,8 +14,8 @@ from pareg.core.labels import are_label_maps
 from pareg.core.runtime import progress
 from pareg.core.sampling import Interpolation
 from pareg.io.formats import ImageLike, suffix
-from pareg.io.layout import MAX_CHANNELS, Arranged, Layout
-from pareg.io.source import MATLAB_ORDER as MATLAB_ORDER
+from pareg.io.layout import Arranged, Layout
+from pareg.io.source import MATLAB_ORDER, MAX_CHANNELS
 from pareg.io.wavelengths import Flip, Interleaved, mirrored_channels, unmirrored
 
 SURVEYED_VALUES = 1 << 20
@@ -103,9 +103,6 @@ class Stack:
         grid = self.volume_grid if self.volume_grid and self.depth > 1 else self.grid
         spacing = tuple(grid.spacing[::-1].tolist()) if grid.unit == "mm" else None
         return Layout(stated.get(kind), spacing, self.interval_s, self.interleaved)
-
-    def written_to(self, path: Path) -> "Stack":
-        return Stack(path, self.layout_in(path.name))
 
     @property
     def sampled(self) -> list[int]:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pareg.io.formats import check_writable, suffix
-from pareg.io.source import storable
-from pareg.io.stack import MATLAB_ORDER, Stack
+from pareg.io.source import MATLAB_ORDER, storable
+from pareg.io.stack import Stack
 
 STACK_FORMATS = (".tif", ".tiff", ".npy", ".mat")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from pareg.core.errors import InputError
-from pareg.io.formats import reading, split_variable
+from pareg.io.formats import check_version, reading, split_variable
 from pareg.io.inputs import Input
 from pareg.io.staging import staged_file
 
@@ -78,6 +78,5 @@ def read_study(folder: Path) -> Study:
         return _from_summary(folder)
     with reading(folder / STUDY, "pareg"):
         content = json.loads((folder / STUDY).read_text("utf-8"))
-        if content["version"] > STUDY_VERSION:
-            raise InputError("this cohort comes from a newer pareg; upgrade")
+        check_version(content["version"], STUDY_VERSION)
         return Study.model_validate(content, context={"folder": folder.resolve()})

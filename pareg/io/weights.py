@@ -7,8 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from pareg.core.errors import InputError
-from pareg.io.formats import reading
+from pareg.io.formats import check_version, reading
 
 FORMAT_VERSION = 1
 Role = Literal["lines", "frames"]
@@ -20,8 +19,7 @@ def read_weights(path: str | PathLike[str], role: Role, *, plain: bool = True) -
         content = torch.load(path, map_location="cpu", weights_only=True)
         if "format_version" not in content:
             return dict(content) if plain else None
-        if content["format_version"] > FORMAT_VERSION:
-            raise InputError("its format comes from a newer pareg; upgrade")
+        check_version(content["format_version"], FORMAT_VERSION)
         return content.get(role)
 
 

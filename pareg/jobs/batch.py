@@ -26,7 +26,7 @@ from pareg.io.staging import PARTIAL, staged_file
 from pareg.io.study_file import STATES, STUDY, SUMMARY, Study, write_study
 from pareg.io.tables import write_rows
 from pareg.jobs.cohort_case import Case, content_of, result_mark
-from pareg.jobs.options import check_options
+from pareg.jobs.options import completed_options
 
 if TYPE_CHECKING:
     from pareg.evaluation.tracking import Store
@@ -148,7 +148,7 @@ def batch(
     roles = {role for files in table.cases.values() for role in files}
     if twice := roles & set(options):
         raise InputError(f"{twice.pop()} is both a column of the manifest and an option; give it once")
-    check_options("stabilize" if "stack" in roles else "register", options)
+    completed_options("stabilize" if "stack" in roles else "register", options)  # refuses bad ones before the work
     if (folder / SUMMARY).exists() and (not (folder / STATES).exists() or (folder / SUMMARY).samefile(manifest)):
         raise InputError(f"{folder / SUMMARY} is not from pareg batch; choose another output")
     if (folder / REPORT).exists() and not (folder / STUDY).exists() and options.get("report", True):

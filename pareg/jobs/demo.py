@@ -24,7 +24,7 @@ MARK = "phantoms.txt"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DemoRow:
     """One job's geometric error, before and after."""
 
     job: str
@@ -46,7 +46,7 @@ def _write_inputs(folder: Path, breast: Breast, visit: Visit, stacks: dict[str, 
             write(frames)
 
 
-def demo(out: str | PathLike[str] = "pareg-demo", *, seed: int = 0, **computing: Any) -> list[Outcome]:
+def demo(out: str | PathLike[str] = "pareg-demo", *, seed: int = 0, **computing: Any) -> list[DemoRow]:
     """Write phantoms to `out`/input, and the results to `out`/breast and `out`/ear. An earlier demo is replaced."""
     inputs, pair, movie = (Path(out) / name for name in ("input", "breast", "ear"))
     again = (inputs / MARK).exists() and (inputs / INDEX).exists()
@@ -62,7 +62,7 @@ def demo(out: str | PathLike[str] = "pareg-demo", *, seed: int = 0, **computing:
     with MotionFile(movie / MOTION) as log:
         errors = ear.error(Motion.none(len(log), log.shape)), ear.error(log.read(0, len(log)))
     return [
-        Outcome(
+        DemoRow(
             "breast",
             first["before"]["tre"],
             first["after"]["tre"],
@@ -71,5 +71,5 @@ def demo(out: str | PathLike[str] = "pareg-demo", *, seed: int = 0, **computing:
             first["verdict"],
             pair / OVERLAY,
         ),
-        Outcome("ear", *errors, "px", second["seconds"]["estimate"], second["verdict"], movie / OVERLAY),
+        DemoRow("ear", *errors, "px", second["seconds"]["estimate"], second["verdict"], movie / OVERLAY),
     ]

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from pareg.io.arrivals import in_natural_order
-from pareg.io.source import Source
+from pareg.io.source import Source, listing
 from pareg.io.stack import Stack
 from pareg.io.stack_writer import stack_writer
 from pareg.io.staging import staged_file
@@ -21,7 +21,6 @@ from pareg.io.tables import append_row
 from pareg.pipelines.sequences.stabilizer import Corrected, Estimated, Stabilizer
 
 QUALITY = "quality.csv"
-NAMES_SHOWN = 5
 
 
 def series_of(name: str) -> str:
@@ -32,8 +31,7 @@ def series_of(name: str) -> str:
 
 
 def _counted(names: list[str], what: str) -> list[str]:
-    shown = ", ".join(names[:NAMES_SHOWN]) + ("…" if len(names) > NAMES_SHOWN else "")
-    return [f"{len(names)} {what}: {shown}"] if names else []
+    return [f"{len(names)} {what}: {listing(names)}"] if names else []
 
 
 class LiveMovie:
@@ -102,14 +100,14 @@ class LiveMovie:
     def replayed(self) -> Iterator[Estimated]:
         return (partial(self._corrected, name) for name in self.names())
 
-    def notes(self, ignored: list[str], partial: list[str], unread: list[str]) -> list[str]:
+    def notes(self, ignored: list[str], unfilled: list[str], unread: list[str]) -> list[str]:
         names = self.names()
         counters = [int((re.findall(r"\d+", Path(name).stem) or [0])[-1]) for name in names]
         steps = [later - earlier for earlier, later in pairwise(counters)]
         gaps = [name for name, step in zip(names[1:], steps, strict=True) if step > 1]
         return [
             *_counted([name for name in names if self.places[name] is None], "file(s) held no whole frame"),
-            *_counted(partial, "frame(s) end in empty lines"),
+            *_counted(unfilled, "frame(s) end in empty lines"),
             *_counted(gaps if steps.count(1) > len(gaps) else [], "gap(s) in the files' numbers, before"),
             *_counted(ignored, f"file(s) are not of the series {self.series} and were left out"),
             *_counted(unread, "file(s) were left unread by a second interrupt"),

@@ -94,7 +94,7 @@ class Mover(ABC):
             raw = {key: layout[key] for key in ("shape", "dtype", "header") if layout.get(key) is not None}
             recorded = replace(origin.layout, **raw)
             opened = open_source(data, recorded.raw)
-            if path is not None and _is_named_by(self.source(False), *split_variable(data)):
+            if path is not None and _is_named_by(self.source(False), *split_variable(str(data))):
                 interpolation = interpolation or self.own_interpolation()
             fitted = Layout(**asdict(recorded.for_further(opened, origin.places, origin.variable)) | layout)
             report(f"{Path(opened.name).name}: {note}" for note in fitted.unheeded(opened.notes))

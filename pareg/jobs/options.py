@@ -19,7 +19,3 @@ def completed_options(verb: str, options: Mapping[str, Any]) -> dict[str, Any]:
     settings = {name: value for name, value in options.items() if name not in {*parameters, *defaults}}
     method = make_method(kind, options.get("method", DEFAULTS[kind]), settings)
     return {**defaults, **options, **(method.model_dump() if hasattr(method, "model_dump") else {})}
-
-
-def check_options(verb: str, options: Mapping[str, Any]) -> None:
-    completed_options(verb, options)

@@ -91,7 +91,8 @@ def watch(
     files = [source, *(other.path for other in further)]
 
     def new_stabilizer(volumes: bool = False) -> Stabilizer:
-        stabilizer = Stabilizer(**options | {"volumes": volumes})
+        stabilizer = Stabilizer(**options)
+        stabilizer.volumes |= volumes
         if reference is not None and not stabilizer.start(Stack(reference).read(0, FIRST_FRAMES), own=True):
             raise InputError("the reference is blank or only noise; choose another")
         return stabilizer

@@ -231,7 +231,7 @@ def test_written_stacks_keep_type_spacing_and_interval(tmp_path, dtype):
         with stack_writer(tmp_path / name, like) as write:
             write(frames[:2])
             write(frames[2:])
-        np.testing.assert_array_equal(like.written_to(tmp_path / name).read(0, 5), frames, strict=True)
+        np.testing.assert_array_equal(Stack(tmp_path / name, like.layout_in(name)).read(0, 5), frames, strict=True)
     back = Stack(tmp_path / "a.tif")
     assert (back.plane_axes, back.interval_s, back.grid.matches(like.grid)) == ("C", 0.25, True)
     with tifffile.TiffFile(tmp_path / "a.tif") as file:

@@ -1,6 +1,4 @@
 import errno
-import signal
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -17,18 +15,6 @@ from pareg.io.tables import write_table
 
 VALUES = np.random.default_rng(0).integers(0, 60_000, (6, 100, 140)).astype(np.uint16)
 IMAGE = Image(VALUES[0], Grid.regular(VALUES.shape[1:], (0.1, 0.2)))
-
-
-@contextmanager
-def size_limit(size):
-    resource = pytest.importorskip("resource")
-    before, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-        signal.signal(signal.SIGXFSZ, handler)
 
 
 def movie(path):
@@ -51,12 +37,12 @@ WRITERS = {
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_write_that_is_cut_short_raises_and_prints_nothing(tmp_path, capfd, name):
+def test_a_write_that_is_cut_short_raises_and_prints_nothing(tmp_path, capfd, files_of_at_most, name):
     WRITERS[name](path := tmp_path / name)
     size = path.stat().st_size
     for limit in (300, size // 2, size - 1):
         path.unlink(missing_ok=True)
-        with pytest.raises(OSError) as failure, size_limit(limit):
+        with pytest.raises(OSError) as failure, files_of_at_most(limit):
             WRITERS[name](path)
         assert failure.value.errno == errno.EFBIG
     assert capfd.readouterr() == ("", "")
