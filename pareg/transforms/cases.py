@@ -136,17 +136,16 @@ class SaveResultd(Transform):
 
     def check(self, rows: Sequence[Row], tables: Sequence[Path] = ()) -> None:
         """Refuse before any work what would replace earlier results or `tables`, or one case's with another's."""
+        if self.track:
+            from pareg.evaluation.tracking_database import check_given_uri
+
+            check_given_uri()
         folders = list(map(self.folder_of, rows))
         if len(set(folders)) < len(folders):
             raise InputError("each of several cases needs an id of its own")
         earlier = [*(folder / METRICS for folder in folders), *tables]
         if not self.overwrite and (found := [path for path in earlier if path.exists()]):
             raise InputError(f"{found[0]} exists; give --overwrite true to replace it, or choose another output")
-
-    def _store(self) -> Any:
-        from pareg.evaluation.tracking import Store
-
-        return Store(self.output_dir)
 
     @contextmanager
     def staged(self, row: Row) -> Iterator[Row]:
@@ -157,10 +156,15 @@ class SaveResultd(Transform):
                 yield {"delivery": to}
         except Exception as error:
             if self.track and "id" in row:
-                self._store().start(str(row["id"]), {}).end("FAILED", error=cause(error))
+                from pareg.evaluation.tracking import Store
+
+                Store(self.output_dir).start(str(row["id"]), {}).end("FAILED", error=cause(error))
             raise
         if self.track:
-            self._store().log_folder(out, row.get("id"))
+            from pareg.evaluation.tracking import store_of_saved
+
+            with store_of_saved(self.output_dir) as store:
+                store.log_folder(out, row.get("id"))
 
     def __call__(self, data: Row) -> dict[Hashable, Any]:
         if "delivery" not in data:
