@@ -1,6 +1,7 @@
 """The evaluator of the inference bundles."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -112,6 +113,11 @@ class CaseEvaluator(Evaluator):
         return [data]
 
     def _fire_event(self, event_name: Any, *arguments: Any, **keywords: Any) -> None:
-        """Ignite has no public way to pass over one iteration."""
-        if event_name != Events.ITERATION_COMPLETED or self.state.output is not None:
+        """Ignite has no public way to pass over one iteration, nor to run code around an event's handlers."""
+        if event_name == Events.EPOCH_COMPLETED and self.tables:
+            # `MetricsSaver` averages each case's values, and a case without landmarks has only NaN for its TRE.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Mean of empty slice", RuntimeWarning, "monai.handlers")
+                super()._fire_event(event_name, *arguments, **keywords)
+        elif event_name != Events.ITERATION_COMPLETED or self.state.output is not None:
             super()._fire_event(event_name, *arguments, **keywords)

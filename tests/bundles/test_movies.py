@@ -73,6 +73,18 @@ def test_a_datalist_of_movies_carries_further_stacks_and_landmarks(run, short, t
     assert (out / "=a,b" / "report.html").exists()
 
 
+@pytest.mark.filterwarnings("error:Mean of empty slice")
+def test_a_case_without_landmarks_has_an_empty_tre_and_no_warning(run, short):
+    out = run("lines/inference", "lines/evaluate", stack=short, method="spline")
+    assert (out / "tre_raw.csv").read_text().splitlines()[1] == "case,nan,nan"
+
+
+def test_a_store_that_cannot_be_used_is_refused_before_the_work(refusal, short, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{short}/mlflow.db")
+    assert "MLFLOW_TRACKING_URI" in refusal("frames/inference", stack=short, track="true", output_dir=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_copied_bundle_runs_its_own_weights(run, short, tmp_path):
     copy = shutil.copytree(ROOT / "frame_registration", tmp_path / "copy")
     weights = torch.load(copy / "models" / "model.pt")
