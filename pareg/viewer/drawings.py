@@ -15,7 +15,7 @@ import numpy as np
 import pareg
 from pareg.core.errors import InputError
 from pareg.core.image import Image
-from pareg.io.formats import write_image
+from pareg.io.formats import format_for, write_image
 from pareg.io.points import write_pairs
 from pareg.io.result_file import REPORT, read_result
 from pareg.io.staging import staged_file
@@ -60,8 +60,10 @@ def save_labels(folder: Path, labels: np.ndarray) -> Path | None:
     """A pair's regions, painted on the fixed image's voxels."""
     if not labels.any():
         return None
-    with staged_file(path := next(_numbered(folder, "rois", ".nii.gz")), [], overwrite=False) as file:
-        write_image(file, Image(labels, read_grids(folder / GRIDS)[0]))
+    grid = read_grids(folder / GRIDS)[0]
+    path = next(_numbered(folder, "rois", f".{format_for('nii.gz', grid)}"))
+    with staged_file(path, [], overwrite=False) as file:
+        write_image(file, Image(labels, grid))
     return path
 
 

@@ -15,6 +15,7 @@ from pareg.core.errors import InputError
 from pareg.core.grid import Grid
 from pareg.core.image import Image
 from pareg.core.resample import resample
+from pareg.io.formats import format_for
 from pareg.io.layout import read_image
 from pareg.io.staging import MEASUREMENTS
 from pareg.viewer.layer import FIXED_POINTS, MOVING_POINTS, ROIS, Layer, channel_name, limits, placement
@@ -22,7 +23,6 @@ from pareg.viewer.layer import FIXED_POINTS, MOVING_POINTS, ROIS, Layer, channel
 if TYPE_CHECKING:
     from pareg.jobs.registration import Registration
 
-CHANGES = "changes.nii.gz"
 CHANGE_COLOURS = {None: "transparent", 0: "transparent", 1: "#e69f00", 2: "#56b4e9"}
 """Lost vessels are orange and gained ones blue, which stay apart under colour blindness."""
 POINT_SIZE = 0.02
@@ -72,7 +72,7 @@ def _map(name: str, image: Image, fixed: Grid) -> Layer:
 def changes_layer(saved: "Registration") -> list[Layer]:
     """Once the result has been measured."""
     assert saved.folder is not None
-    if not (file := saved.folder / MEASUREMENTS / CHANGES).exists():
+    if not (file := saved.folder / MEASUREMENTS / f"changes.{format_for('nii.gz', saved.fixed)}").exists():
         return []
     image = read_image(file)
     image, where = _placed(replace(image, grid=replace(image.grid, unit=saved.fixed.unit)), saved.fixed)
