@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from monai.bundle import ConfigWorkflow, ckpt_export, verify_net_in_out
+from monai.bundle import ConfigParser, ConfigWorkflow, ckpt_export, verify_net_in_out
 
 import pareg
 from pareg.bundles import ROOT
@@ -73,6 +73,14 @@ def test_configs_have_the_required_properties(config, monkeypatch):
     with pytest.raises(RuntimeError) as caught:
         workflow.run()
     assert str(root_cause(caught.value)).startswith("give --")
+
+
+def test_the_training_configs_share_their_engines():
+    """Each states them in full, so that a bundle can be copied alone."""
+    lines, frames = (ConfigParser.load_config_file(configs / "train.yaml") for configs in (LINES, FRAMES))
+    lines["train"]["handlers"][1]["name"] = "frame training"
+    for key in ("optimizer", "scheduler", "train", "validate", "initialize", "run"):
+        assert lines[key] == frames[key]
 
 
 @pytest.mark.parametrize("configs", [LINES, FRAMES, VOLUMES])

@@ -55,6 +55,21 @@ def test_test_frames_neither_train_nor_pick_the_weights(movie, tmp_path, monkeyp
     assert [len(training), len(validation), len(test)] == [14, 2, 4]
     assert sorted(training + validation + test) == list(range(20))
     assert seen - set(training) == set(validation)
+    seen.clear()
+    trainer.test_losses()
+    assert seen == set(test)
+
+
+@pytest.mark.parametrize(
+    ("options", "outcome"),
+    [(["--from-scratch"], "beat"), (["--learning-rate", 0.05], "do NOT beat")],
+    ids=["from random weights", "in steps that ruin the shipped ones"],
+)
+def test_new_weights_are_judged_against_the_old_on_the_test_frames(command, short, tmp_path, options, outcome):
+    brief = ["--epochs", 1, "--steps", 8, "--device", "cpu"]
+    status, printed, _ = command("train", short, "-o", tmp_path / "model.pt", *brief, *options)
+    assert status == 0
+    assert f"New weights for frames {outcome} the old" in printed
 
 
 def test_interrupted_training_resumes_and_leaves_a_users_files(short, tmp_path, monkeypatch):
