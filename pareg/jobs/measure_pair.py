@@ -26,7 +26,7 @@ from pareg.measurement.turnover import turnover_map, turnover_rows
 from pareg.measurement.vasculature import ScanVisit, Vasculature
 from pareg.measurement.volumes import QUANTITIES, Place, Volumes
 from pareg.pipelines.pairs.scan import prepare_pair
-from pareg.reports.figures import png
+from pareg.reports import paper
 from pareg.reports.turnover_figure import turnover_figure
 
 MASKS = ("fixed_mask", "moving_mask", "depth_map")
@@ -93,7 +93,7 @@ class MeasuredScans:
         columns = ["change", f"span_{grid.unit}", *"xyz"[: grid.ndim]]
         write_rows(out / "changes.csv", turnover_rows(self.vessels, visit), columns)
         write_image(out / f"changes.{format_for('nii.gz', changes.grid)}", changes)
-        (out / "changes.png").write_bytes(png(turnover_figure(self.vessels, visit)))
+        paper.save(turnover_figure(self.vessels, visit), out / "changes", formats=("png",), dpi=100)
 
 
 def _known(value: float) -> float | None:

@@ -11,8 +11,9 @@ from matplotlib.lines import Line2D
 from pareg.core.rois import Region, Section
 from pareg.measurement.courses import Course, MovieCourses
 from pareg.measurement.maps import MOST_FRACTION
-from pareg.reports.figures import displayed, show
+from pareg.reports.figures import show
 from pareg.reports.paper import FONT, WIDTH, label_graph, line_style, placed
+from pareg.reports.pictures import displayed
 
 MOST_PLACES = 6
 """Of each quantity. More curves cannot be told apart; the tables have all."""

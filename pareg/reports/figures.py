@@ -1,25 +1,10 @@
-"""Shared pieces of the figures that matplotlib draws. Pages use none of them, since it is slow to import."""
-
-from collections.abc import Sequence
-from io import BytesIO
+"""A picture in a figure that matplotlib draws. Pages do without that, since it is slow to import."""
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from pareg.reports.pictures import displayed, scale_bar
-
-__all__ = ["displayed", "panels", "png", "show"]
-
-
-def panels(rows: int, columns: int, height: float, widths: Sequence[float] | None = None) -> tuple[Figure, np.ndarray]:
-    """A figure 11 inches wide with fixed margins, which draws several times faster than a computed layout."""
-    figure = Figure((11, height))
-    margins = {"left": 0.01, "right": 0.99, "bottom": 0.05 / height, "top": 1 - 0.3 / height}
-    axes = figure.subplots(rows, columns, squeeze=False, width_ratios=widths, gridspec_kw=margins)
-    figure.subplots_adjust(wspace=0.03, hspace=0.35 * rows / height)
-    return figure, axes
+from pareg.reports.pictures import scale_bar
 
 
 def show(axes: Axes, image: np.ndarray, size: np.ndarray, unit: str, title: str, **style: object) -> AxesImage:
@@ -35,9 +20,3 @@ def show(axes: Axes, image: np.ndarray, size: np.ndarray, unit: str, title: str,
     axes.set_title(title, fontsize=10, y=1, parse_math=False)
     axes.set_axis_off()
     return drawn
-
-
-def png(figure: Figure) -> bytes:
-    buffer = BytesIO()
-    figure.savefig(buffer, format="png", dpi=100, pil_kwargs={"compress_level": 2})
-    return buffer.getvalue()

@@ -1,5 +1,6 @@
 """A study's cases in the order in which to look at them, and each subject's course."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ def by_urgency(cases: Sequence[Row]) -> list[Row]:
     return sorted(cases, key=lambda case: (URGENCY.index(case["verdict"]), -(case.get("estimated_error") or 0)))
 
 
-def _grouped(rows: Sequence[Row], *keys: str) -> dict[tuple, list[Row]]:
+def grouped(rows: Sequence[Row], *keys: str) -> dict[tuple, list[Row]]:
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(row.get(key) or "" for key in keys)].append(row)
@@ -32,13 +33,13 @@ def _visit(row: Row) -> str:
     return str(row.get("visit") or row["id"])
 
 
-def _column(rows: Sequence[Row], key: str) -> np.ndarray:
+def column(rows: Sequence[Row], key: str) -> np.ndarray:
     return np.array([None if row.get(key) == "" else row.get(key) for row in rows], float)
 
 
-def _title(quantity: str, unit: str) -> str:
-    name = quantity.removesuffix(f"_{unit}").replace("_", " ")
-    return (name[:1].upper() + name[1:]).replace("So2", "sO₂").replace(" so2", " sO₂")
+def quantity_title(quantity: str) -> str:
+    words = re.sub(r"_(mm|px)$", "", quantity).replace("hbt", "total haemoglobin").replace("_", " ")
+    return re.sub(r"\b[sS]o2\b", "sO₂", words[:1].upper() + words[1:])
 
 
 def _raised(unit: str) -> str:
@@ -47,30 +48,30 @@ def _raised(unit: str) -> str:
 
 def _course(rows: Sequence[Row]) -> list[Chart]:
     """Of one subject: a graph for each quantity, with a line for each region."""
-    timed, visits = np.isfinite(_column(rows, "time")).all(), list(dict.fromkeys(map(_visit, rows)))
+    timed, visits = np.isfinite(column(rows, "time")).all(), list(dict.fromkeys(map(_visit, rows)))
     title = f"time ({rows[0]['time_unit']})" if rows[0].get("time_unit") else "time"
-    x = Axis.over(title, _column(rows, "time")) if timed else Axis.named("visit", visits)
+    x = Axis.over(title, column(rows, "time")) if timed else Axis.named("visit", visits)
 
     def series(region: str, some: list[Row]) -> Series:
-        places = _column(some, "time") if timed else np.array([visits.index(_visit(row)) for row in some])
+        places = column(some, "time") if timed else np.array([visits.index(_visit(row)) for row in some])
         order = np.argsort(places, kind="stable")
-        return Series(region, places[order], *(_column(some, key)[order] for key in ("value", "low", "high")))
+        return Series(region, places[order], *(column(some, key)[order] for key in ("value", "low", "high")))
 
     charts = []
-    for (quantity, unit), measured in _grouped(rows, "quantity", "unit").items():
-        lines = [series(region, some) for (region,), some in _grouped(measured, "region").items()]
+    for (quantity, unit), measured in grouped(rows, "quantity", "unit").items():
+        lines = [series(region, some) for (region,), some in grouped(measured, "region").items()]
         lines = [line for line in lines if np.isfinite(line.y).any()]
-        usual = float(np.nanmedian(_column(measured, "value"))) if lines else 0.0
+        usual = float(np.nanmedian(column(measured, "value"))) if lines else 0.0
         span = [usual * (1 - LEAST_SPAN), usual * (1 + LEAST_SPAN)]
         charts += [
-            chart(_title(quantity, unit), x, _raised(unit), lines[first : first + MOST_SERIES], including=span)
+            chart(quantity_title(quantity), x, _raised(unit), lines[first : first + MOST_SERIES], including=span)
             for first in range(0, len(lines), MOST_SERIES)
         ]
     return charts
 
 
 def by_subject(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    return {str(subject): some for (subject,), some in _grouped(rows, "subject").items()}
+    return {str(subject): some for (subject,), some in grouped(rows, "subject").items()}
 
 
 def courses(rows: Sequence[Row]) -> dict[str, list[Chart]]:

@@ -1,8 +1,7 @@
 """A study's quantities over visits, and its movies' over time, from the rows of study.csv."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pareg.reports.paper import FONT, WIDTH, label_graph, line_style, placed
+from pareg.reports.study import Row, column, grouped, quantity_title
 
-Row = Mapping[str, Any]
 Draw = Callable[[Axes, Sequence[Row], dict[str, Any]], None]
 MOST_REGIONS, MOST_NAMES, MOST_QUANTITIES = 4, 12, 6
 """More regions share their graphs, more curves go without a legend, and further quantities are left to the table."""
@@ -21,28 +20,12 @@ COLUMNS, GRAPH, ROW, LEGEND_LINE = 3, (1.7, 1.25), 1.95, 0.16
 MINOR = re.compile(r"share_seen|unstretched_.*|(mean_)?depth_.*|.*_([\d.]+nm|ch\d+)")
 
 
-def _grouped(rows: Sequence[Row], *keys: str) -> dict[tuple, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(row.get(key) for key in keys)].append(row)
-    return groups
-
-
-def _column(rows: Sequence[Row], key: str) -> np.ndarray:
-    return np.array([row.get(key) for row in rows], float)
-
-
-def _title(quantity: str) -> str:
-    words = re.sub(r"^mean_|_(mm|px)$", "", quantity).replace("_", " ")
-    return {"so2": "sO₂", "hbt": "Total haemoglobin"}.get(words, words[:1].upper() + words[1:])
-
-
 def _figure(rows: Sequence[Row], curve: str, draw: Draw, x: str, y: Callable[[Row], str]) -> Figure:
     """A graph for each region and quantity. Each value of `curve` has a line, in the colour of its group if any."""
     rows = [row for row in rows if row.get("quantity") and not MINOR.fullmatch(row["quantity"])]
     quantities = list(dict.fromkeys(row["quantity"] for row in rows))[:MOST_QUANTITIES]
     apart = len({row["region"] for row in rows}) <= MOST_REGIONS
-    graphs = _grouped([row for row in rows if row["quantity"] in quantities], "quantity", *["region"] * apart)
+    graphs = grouped([row for row in rows if row["quantity"] in quantities], "quantity", *["region"] * apart)
     key = "group" if any(row.get("group") for row in rows) else curve
     names = {name: number for number, name in enumerate(dict.fromkeys(row[key] for row in rows))}
     legend = 0.15 + LEGEND_LINE * -(-len(names) // 4) * (len(names) <= MOST_NAMES)
@@ -53,8 +36,10 @@ def _figure(rows: Sequence[Row], curve: str, draw: Draw, x: str, y: Callable[[Ro
         )
         label_graph(axes, x, y(some[0]))
         axes.yaxis.set_label_coords(-0.22, 0.5)
-        axes.set_title(", ".join([_title(quantity), *region]), fontsize=FONT, y=1, parse_math=False)
-        for line in _grouped(some, curve, "region").values():
+        axes.set_title(
+            ", ".join([quantity_title(quantity.removeprefix("mean_")), *region]), fontsize=FONT, y=1, parse_math=False
+        )
+        for line in grouped(some, curve, "region").values():
             draw(axes, line, line_style(names[line[0][key]]))
     if 0 < len(names) <= MOST_NAMES:
         handles, texts = [Line2D([], [], **line_style(n)) for n in names.values()], [f" {name}" for name in names]
@@ -67,24 +52,22 @@ def _figure(rows: Sequence[Row], curve: str, draw: Draw, x: str, y: Callable[[Ro
 
 def over_visits(rows: Sequence[Row]) -> Figure:
     """In percent of the baseline, with each 95% interval; or as they are, if no subject has two visits."""
-    repeated, timed = (
-        any(row.get("percent_change") is not None for row in rows),
-        all(row["time"] is not None for row in rows),
-    )
+    repeated = any(row.get("percent_change") is not None for row in rows)
+    timed = all(row["time"] is not None for row in rows)
     key, unit = "visit" if repeated else "group" if any(row["group"] for row in rows) else "id", rows[0]["time_unit"]
     places = {name: number for number, name in enumerate(dict.fromkeys(row[key] for row in rows))}
     subjects = {name: number for number, name in enumerate(dict.fromkeys(row["subject"] for row in rows))}
-    span = (float(np.ptp(_column(rows, "time"))) if timed else len(places) - 1) or 1
+    span = (float(np.ptp(column(rows, "time"))) if timed else len(places) - 1) or 1
 
     def draw(axes: Axes, line: Sequence[Row], style: dict[str, Any]) -> None:
-        x = _column(line, "time") if timed else np.array([places[row[key]] for row in line], float)
-        y, order = _column(line, "value"), np.argsort(x, kind="stable")
+        x = column(line, "time") if timed else np.array([places[row[key]] for row in line], float)
+        y, order = column(line, "value"), np.argsort(x, kind="stable")
         if repeated:
             # Set slightly apart, so that the subjects' intervals do not hide each other.
             x += 0.05 * span * ((subjects[line[0]["subject"]] + 0.5) / len(subjects) - 0.5)
-            base = _column(line, "baseline")
+            base = column(line, "baseline")
             y = 100 * y / np.where(base > 0, base, np.nan)
-            ends = 100 + np.array([_column(line, "percent_low"), _column(line, "percent_high"), np.nan * x])
+            ends = 100 + np.array([column(line, "percent_low"), column(line, "percent_high"), np.nan * x])
             axes.plot(np.repeat(x, 3), ends.T.ravel(), color=style["color"], linewidth=0.6)
             if len(axes.lines) == 1:
                 axes.axhline(100, color="0.5", linewidth=0.5, zorder=0)
@@ -93,7 +76,7 @@ def over_visits(rows: Sequence[Row]) -> Figure:
             axes.set_xticks(list(places.values()), list(places), parse_math=False)
 
     title = (f"Time ({unit})" if unit else "Time") if timed else {"id": "Movie"}.get(key, key.capitalize())
-    shown = _grouped(
+    shown = grouped(
         [row for row in rows if row.get("percent_change" if repeated else "value") is not None], "quantity", "region"
     )
     rows = [row for row in rows if (row.get("quantity"), row.get("region")) in shown]
@@ -102,13 +85,13 @@ def over_visits(rows: Sequence[Row]) -> Figure:
 
 def over_frames(rows: Sequence[Row]) -> Figure:
     """Each movie's courses in percent of its first frames, as in Fig. 7 of Hong et al. 2024."""
-    timed = np.isfinite(_column(rows, "time_s")).all()
+    timed = np.isfinite(column(rows, "time_s")).all()
 
     def draw(axes: Axes, line: Sequence[Row], style: dict[str, Any]) -> None:
         if not axes.lines:
             axes.axhline(100, color="0.5", linewidth=0.5, zorder=0)
-        x = _column(line, "time_s" if timed else "frame")
-        axes.add_line(Line2D(x, 100 + _column(line, "percent_change"), linewidth=0.7, **style))
+        x = column(line, "time_s" if timed else "frame")
+        axes.add_line(Line2D(x, 100 + column(line, "percent_change"), linewidth=0.7, **style))
         axes.autoscale()
 
     return _figure(rows, "id", draw, "Time (s)" if timed else "Frame", lambda row: "% of baseline")
