@@ -169,10 +169,8 @@ def _courses(reader: _Reader, log: MotionFile) -> list[Course]:
                 raw_parts[key].append(np.atleast_2d(reading[0])[0])
     courses, bad, texts = [], log.bad, [str(reason) for reason in Reason]
     for key, readings in parts.items():
-        (roi, quantity, channel, unit), (values, reasons) = (
-            key,
-            (np.concatenate(p, -1) for p in zip(*readings, strict=True)),
-        )
+        roi, quantity, channel, unit = key
+        values, reasons = (np.concatenate(runs, -1) for runs in zip(*readings, strict=True))
         raw = np.concatenate(raw_parts[key]) if key in raw_parts else np.nan
         courses.append(
             Course(

@@ -192,8 +192,8 @@ def _fit(
         jacobian = torch.stack(columns, 1)
         weighted = jacobian * weights[:, None]
         normal = (weighted @ jacobian.mT + stiffness.diag()).double()
-        pull = (weighted @ misfit[..., None])[..., 0] + stiffness * (usual - parameters)
-        change = torch.linalg.solve_ex(normal, pull.double())[0].float().nan_to_num_(0, 0, 0)
+        descent = (weighted @ misfit[..., None])[..., 0] + stiffness * (usual - parameters)
+        change = torch.linalg.solve_ex(normal, descent.double())[0].float().nan_to_num_(0, 0, 0)
         parameters += change / (change[:, LOG_R:].abs().amax(1, True) / 0.4).clamp_min(1)
         parameters[:, LOG_P].clamp_(-0.5, 1.8)
     return parameters, torch.linalg.inv_ex(normal)[0][:, LOG_R, LOG_R].float(), profile

@@ -111,8 +111,9 @@ class Pieces:
             wide = np.flatnonzero(self.sigmas == sigma)
             axes = KDTree(self[wide].at(ALONG).reshape(-1, self.nodes.shape[2]))
             near = KDTree(self.centres).sparse_distance_matrix(axes, reach * sigma, output_type="ndarray")
-            own, other = near["i"], wide[near["j"] // len(ALONG)]
-            crowded[own[(self.vessels[own] != self.vessels[other]) & (strengths[other] > strengths[own] / 2)]] = True
+            piece, other = near["i"], wide[near["j"] // len(ALONG)]
+            rivals = (self.vessels[piece] != self.vessels[other]) & (strengths[other] > strengths[piece] / 2)
+            crowded[piece[rivals]] = True
         return crowded
 
     def stand_ins(self, unfit: np.ndarray) -> np.ndarray:

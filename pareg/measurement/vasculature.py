@@ -111,30 +111,30 @@ class Vasculature:
         self.visits, self.step, self.grid = visits, visits[0].scan.step, visits[0].scan.image.grid
         ridges = [Ridges(visit.scan.work, self.step) for visit in visits]
         pieces, *others = traced = list(map(_found_in, visits, ridges))
-        for visit, own in zip(visits[1:], others, strict=True):
-            found = own.moved(visit.to_baseline)
+        for visit, later in zip(visits[1:], others, strict=True):
+            found = later.moved(visit.to_baseline)
             pieces = united(pieces, found, visit.error_at(found.centres).clip(self.step, SEARCH[1] * self.step))
         self.pieces = pieces
         errors = np.array([visit.error_at(pieces.centres) for visit in visits])
         placed = [pieces.moved(visit.from_baseline) for visit in visits]
-        self.lengths = np.array([own.lengths for own in placed])
+        self.lengths = np.array([there.lengths for there in placed])
         reaches = (1 + errors / pieces.sigmas).clip(*SEARCH)
-        searches = [r.search(own, reach, own.unclaimed) for r, own, reach in zip(ridges, placed, reaches, strict=True)]
+        searches = map(Ridges.search, ridges, placed, reaches, [there.unclaimed for there in placed])
         strengths, clutter, offsets = map(np.array, zip(*searches, strict=True))
         distinct = DISTINCT[self.grid.ndim] * clutter
         expected = _expected_strengths(pieces.centres, strengths, strengths / distinct)
         for visit, row in zip(visits, expected, strict=True):
             row *= NoiseFloor.of(visit.scan.full.values.cpu().numpy()).surviving(PEAK_PER_STRENGTH * row)
 
-        self.covered = np.array([self._covered(visit, own) for visit, own in zip(visits, placed, strict=True)])
+        self.covered = np.array(list(map(self._covered, visits, placed)))
         self.located = errors < LOCATED * pieces.sigmas
         self.detectable = pieces.smoothed(expected / distinct) > CLEAR
         """By the expected strength, not the found one, so that a lost vessel counts as readily as a kept one."""
         self.compared = (self.covered & self.located & self.detectable).all(0)
         """The same pieces at every visit, so that the baseline has one value."""
-        placed = [own.shifted(offset) for own, offset in zip(placed, offsets, strict=True)]
+        placed = list(map(Pieces.shifted, placed, offsets))
         # A vessel that the scan shows by itself is there, unless that is the faint trace of a bright one.
-        shown = np.array([own.follows(found) for own, found in zip(placed, traced, strict=True)])
+        shown = np.array(list(map(Pieces.follows, placed, traced)))
         dim = strengths < np.where(shown, GONE / 2, DIM) * expected
         self.crowded = pieces.crowded(expected[0], CROWDED)
         dim |= dim[:, pieces.stand_ins(self.crowded)] & self.crowded
@@ -162,7 +162,7 @@ class Vasculature:
         nearby[dim] = ridges.search(pieces[dim], STRAYED, pieces.unclaimed)[0]
         for run in pieces.runs(dim):
             judged = run[self.compared[run] & ~self.crowded[run]]
-            if (pieces.lengths / pieces.sigmas)[judged].sum() >= SHORTEST_CHANGE[self.grid.ndim]:
+            if (pieces.lengths[judged] / pieces.sigmas[judged]).sum() >= SHORTEST_CHANGE[self.grid.ndim]:
                 here, beside = np.median(np.array([strengths[judged], nearby[judged]]) / expected[judged], 1)
                 doubtful[run] = here > GONE or beside > 2 * GONE
         return doubtful

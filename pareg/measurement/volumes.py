@@ -190,9 +190,10 @@ class Volumes:
         points, depths = points[depths >= 0], depths[depths >= 0]
         seen, signals = np.ones(len(points), bool), np.empty((len(vessels.visits), len(points)))
         for visit, row in zip(vessels.visits, signals, strict=True):
-            there, own = visit.from_baseline(points), visit.scan.image.grid
+            there, voxels = visit.from_baseline(points), visit.scan.image.grid
             seen[seen] = visit.covers(there[seen])
-            row[:] = visit.signal[tuple(np.rint(own.to_index(there)).astype(int).clip(0, np.array(own.shape) - 1).T)]
+            index = np.rint(voxels.to_index(there)).astype(int).clip(0, np.array(voxels.shape) - 1)
+            row[:] = visit.signal[tuple(index.T)]
         diffuse = seen & (depths >= SKIN_STEPS * vessels.step * (grid.ndim == 3))
         for sigma in np.unique(vessels.pieces.sigmas):
             distances = vessels.pieces[vessels.pieces.sigmas == sigma].nearest(points[diffuse], FLANKS * sigma)[0]

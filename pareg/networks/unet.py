@@ -62,8 +62,8 @@ class AttentionUNet(nn.Module):
         mean, difference = pair.mean(1, keepdim=True), pair[:, 1:] - pair[:, :1]
         wide = functional.pad(mean, (1, 1, 1, 1), mode="replicate")
         down, across = wide[:, :, 2:, 1:-1] - wide[:, :, :-2, 1:-1], wide[:, :, 1:-1, 2:] - wide[:, :, 1:-1, :-2]
-        pulls = (difference * down * 4).tanh(), (difference * across * 4).tanh()
-        return torch.cat([mean / 2, difference, down / 2, across / 2, pulls[0] * 2, pulls[1] * 2], 1)
+        shifts = (difference * down * 4).tanh(), (difference * across * 4).tanh()
+        return torch.cat([mean / 2, difference, down / 2, across / 2, shifts[0] * 2, shifts[1] * 2], 1)
 
     def forward(self, pair: Tensor) -> Tensor:
         rows, columns = pair.shape[2], pair.shape[3]
