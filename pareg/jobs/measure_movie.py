@@ -21,7 +21,7 @@ from pareg.measurement.diameters import SHORTEST_SECTION, Caliper, distances
 from pareg.measurement.maps import is_saturation
 from pareg.measurement.profiles import PROJECTED, RECTIFIED, Reason
 from pareg.measurement.regions import Reading
-from pareg.measurement.sections import main_vessels
+from pareg.measurement.sections import has_dark_vessels, main_vessels
 
 MEAN_FRAMES, NOISE_FRAMES, RUN_VALUES = 16, 3, 8_000_000
 """How many frames the mean image takes, of how many the noise is read, and how many values are held at once."""
@@ -81,16 +81,18 @@ def _without_bias(steady: np.ndarray, scanned: np.ndarray) -> np.ndarray:
 class _Reader:
     """Reads every quantity at every place, in runs of frames."""
 
-    def __init__(self, views: MovieViews, survey: _Survey, rois: Mapping[Section | Region, Caliper | None]) -> None:
-        """`rois` come with their calipers, where these have been laid already."""
+    def __init__(
+        self, views: MovieViews, survey: _Survey, rois: Mapping[Section | Region, Caliper | None], sign: int
+    ) -> None:
+        """`rois` come with their calipers, where these have been laid already. The `sign` makes vessels bright."""
         grid = views.stack.grid
-        self.views, self.survey, self.spacing = views, survey, grid.spacing
+        self.views, self.survey, self.spacing, self.sign = views, survey, grid.spacing, sign
         self.unit = "mm" if grid.unit == "mm" else "px"
-        sections = [roi for roi in rois if isinstance(roi, Section)]
-        self.calipers = {roi.name: rois[roi] or Caliper.laid(roi, survey.mean, grid.spacing) for roi in sections}
+        sections, bright = [roi for roi in rois if isinstance(roi, Section)], sign * survey.mean
+        self.calipers = {roi.name: rois[roi] or Caliper.laid(roi, bright, grid.spacing) for roi in sections}
         self.pixels = {roi.name: roi.covered(grid.shape) for roi in rois if isinstance(roi, Region)}
         self.laid = {name: caliper for name, caliper in self.calipers.items() if isinstance(caliper, Caliper)}
-        self.gains = {name: caliper.gains(survey.channels) for name, caliper in self.laid.items()}
+        self.gains = {name: caliper.gains(sign * survey.channels) for name, caliper in self.laid.items()}
 
     def _diameter(self, name: str, channel: int, frames: np.ndarray, motion: Motion | None) -> Reading:
         """Values are (2, frames) as `_true_lengths` gives them."""
@@ -105,7 +107,7 @@ class _Reader:
     def diameters(self, planes: np.ndarray, motion: Motion | None) -> Iterator[tuple[Key, Reading]]:
         """In each channel. For all stands the brightest: in their maximum, a shift between them would add width."""
         views, quantity = self.views, f"diameter_{self.unit}"
-        channels = np.ascontiguousarray(views.amplitudes(planes).swapaxes(0, 1))
+        channels = np.ascontiguousarray(self.sign * views.amplitudes(planes).swapaxes(0, 1))
         for name in self.calipers:
             readings = [self._diameter(name, number, frames, motion) for number, frames in enumerate(channels)]
             chosen = (
@@ -208,10 +210,15 @@ def follow_movie(
         grid, survey = views.stack.grid, _Survey(views, log)
         if isinstance(rois, Path):
             _check_inside(rois := read_rois(rois, notes=views.notes), grid.shape)
-        places = main_vessels(survey.mean, grid.spacing, survey.mostly_seen) if rois is None else dict.fromkeys(rois)
+        dark = has_dark_vessels(survey.mean, [roi for roi in rois or () if isinstance(roi, Section)])
+        views.notes += ["the vessels are darker than their background, and are measured as such"] * dark
+        sign = -1 if dark else 1
+        places = (
+            main_vessels(sign * survey.mean, grid.spacing, survey.mostly_seen) if rois is None else dict.fromkeys(rois)
+        )
         if not places:
             raise InputError("no stretch of vessel was found to measure; give --rois")
-        reader = _Reader(views, survey, places)
+        reader = _Reader(views, survey, places, sign)
         courses, so2 = _courses(reader, log), survey.so2(views)
     laid = {name: caliper.outline()[:, ::-1] for name, caliper in reader.laid.items()}
     times = np.arange(len(views.stack)) * (views.stack.interval_s or np.nan)

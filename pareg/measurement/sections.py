@@ -1,12 +1,15 @@
 """Where to measure vessels, if the user names no places: once on each main stretch of the vessel tree."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
+import torch
 from scipy import ndimage
 
 from pareg.core.rois import Region, Section
+from pareg.core.vesselness import polarity
 from pareg.measurement.diameters import STRIP, Caliper
 
 MOST_SECTIONS, MOST_TRIED, TRIES = 12, 30, 3
@@ -19,7 +22,27 @@ DIRECTIONS, TUBE_CONTRAST = 24, 0.45
 """In so many directions a place is looked at; a vessel's sides are darker than its course by this share of it."""
 CORE_SHARE, CORE_STRIPS = 0.4, 3
 """A region covers this share of its vessel's width, so that it stays inside if the vessel narrows by half."""
+POLARITY_SIGMAS, SURELY_DARK = (1.5, 4.0), -0.15
+"""In pixels, and the skew of tubes below which they are dark. That of real OR-PAM images is 0.4 to 0.8."""
 _AROUND = np.ones((3, 3), np.uint8)
+
+
+def has_dark_vessels(image: np.ndarray, sections: Sequence[Section]) -> bool:
+    """Whether a mean image is mostly bright, with dark tubes in it, and darker in the middle of any `sections`.
+
+    The gaps between wide vessels that fill the view are such tubes too, and only a drawn section tells them apart.
+    """
+    if not np.isfinite(image).any():
+        return False
+    low, usual, high = np.nanpercentile(image, [2, 50, 98])
+    if high - usual >= usual - low:
+        return False
+    filled = np.where(np.isfinite(image), image, usual).astype(np.float32)
+    fine, wide = (polarity(torch.from_numpy(filled), np.full(2, sigma)) for sigma in POLARITY_SIGMAS)
+    lines = [np.linspace(section.start, section.end, 30).T[::-1] for section in sections]
+    profiles = [ndimage.map_coordinates(filled, line, order=1, mode="nearest") for line in lines]
+    crossing_bright = sum(profile[10:20].mean() - profile.mean() for profile in profiles) > 0
+    return max(fine, (fine + wide) / 2) < SURELY_DARK and not crossing_bright
 
 
 def _depth_in(mask: np.ndarray) -> np.ndarray:

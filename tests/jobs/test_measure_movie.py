@@ -131,6 +131,15 @@ def test_the_scanners_motion_is_undone_and_the_vessels_is_not(method, tremor, li
     np.testing.assert_allclose(found.values, widths, rtol=limit)
 
 
+def test_dark_vessels_are_measured_and_not_the_gaps_between_them(movie):
+    saved = pareg.stabilize(40_000 - movie.frames[:5].astype("f4"))
+    found = follow_movie(saved)
+    vein, artery, *_ = (one.values for one in found.courses if one.quantity == "diameter_px")
+    assert vein == pytest.approx(VEIN_WIDTH, rel=0.04)
+    assert artery == pytest.approx(movie.artery_width[:5], rel=0.04)
+    assert "darker than their background" in found.notes[-1]
+
+
 def test_a_dropout_a_blank_frame_and_a_closed_vessel_are_empty_with_their_reasons():
     frames = film([14] * 9 + [0.01])
     frames[6, :, 90:140], frames[7] = np.abs(np.random.default_rng(0).normal(0, 0.02, (128, 50))), 0

@@ -7,7 +7,7 @@ from scipy.special import erf
 from pareg.core.rois import Region, Section
 from pareg.measurement.diameters import Caliper, distances, full_widths
 from pareg.measurement.profiles import Reason
-from pareg.measurement.sections import main_vessels
+from pareg.measurement.sections import has_dark_vessels, main_vessels
 
 MIDDLE, SQUARE = 89.7, np.ones(2)
 Y, X = np.mgrid[:180, :180] - MIDDLE
@@ -109,3 +109,10 @@ def test_each_branch_of_a_tree_gets_one_section_and_a_blob_none():
     np.testing.assert_allclose(widths[:3], list(branches), rtol=0.02)
     assert max(widths[3:], default=0) < 4
     assert all(image[roi.pixels(image.shape)].min() > 0.7 for roi in found if isinstance(roi, Region))
+
+
+def test_a_drawn_section_tells_wide_bright_vessels_from_thin_dark_ones():
+    y = np.arange(128)[:, None] + np.zeros(128)
+    image = 1 - np.exp(-(((y % 40 - 20) / 2.5) ** 2)) + np.random.default_rng(0).normal(0, 0.01, y.shape)
+    on_bright, on_dark = (Section("it", (64, centre - 25), (64, centre + 25)) for centre in (40, 60))
+    assert [has_dark_vessels(image, drawn) for drawn in ([], [on_dark], [on_bright])] == [True, True, False]
