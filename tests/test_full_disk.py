@@ -28,7 +28,7 @@ IN_OTHER_PROCESSES = ["compare movie.npy -o new --methods spline --no-report", "
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    folder, frames = tmp_path_factory.mktemp("inputs"), Ear(2, (128, 160), density=2).movie(8).frames
+    folder, frames = tmp_path_factory.mktemp("inputs"), Ear(5, (128, 160), density=2).movie(8).frames
     np.save(folder / "movie.npy", frames)
     still = pareg.stabilize(folder / "movie.npy", folder / "still", report=False)
     np.save(folder / "a.npy", still.frames[0])

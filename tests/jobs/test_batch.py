@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import shutil
 import subprocess
@@ -15,7 +16,10 @@ from distributed import Client, KilledWorker
 from mlflow import MlflowClient
 
 import pareg
+from pareg.io.manifest import read_manifest
+from pareg.io.study_file import write_study
 from pareg.jobs.batch import _compute
+from pareg.jobs.cohort import Cohort
 from pareg.jobs.cohort_case import Case
 
 IN_PROCESS = {
@@ -159,3 +163,21 @@ def test_a_mistyped_setting_is_refused_before_any_work(refused, tmp_path):
     (tmp_path / "cases.csv").write_text("id,stack\na,a.tif\n")
     assert "stifness" in refused("batch", tmp_path / "cases.csv", "-o", tmp_path / "out", "--set", "stifness=2")
     assert not (tmp_path / "out").exists()
+
+
+def test_moved_scans_are_sought_in_their_own_rows_only(registered, pair, tmp_path):
+    """The manifest was mended and run again after its scans had moved, so the results still name the old places."""
+    content = json.loads((registered[0] / "metrics.json").read_text("utf-8"))
+    for source in content["inputs"]:
+        source["path"] = source["origin"] = str(tmp_path / "gone" / source["role"])
+    content["inputs"], text = content["inputs"][:2], "id,subject,scan\n"
+    for name in "abcd":
+        fixed, moving = (shutil.copy(file, tmp_path / f"{name}-{file.name}") for file in pair.files)
+        text += f"{name}0,{name},{fixed}\n{name}1,{name},{moving}\n"
+        (tmp_path / f"{name}1").mkdir()
+        (tmp_path / f"{name}1/metrics.json").write_text(json.dumps(content), "utf-8")
+    (tmp_path / "cases.csv").write_text(text, "utf-8")
+    (tmp_path / "summary.csv").touch()
+    write_study(tmp_path, read_manifest(tmp_path / "cases.csv").study)
+    found = [source.name for source in Cohort(tmp_path).cases[-1].result.inputs]
+    assert found == ["d-fixed.nii", "d-moving.nii"]
