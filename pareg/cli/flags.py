@@ -91,6 +91,7 @@ def add_layout(parser: Parser, *, movie: bool) -> None:
     group.add_argument("--shape", type=int, nargs="+", metavar="N", help="of raw binary, slowest axis first")
     group.add_argument("--dtype", help="of raw binary, such as uint16 or '>f4'")
     group.add_argument("--header", type=int, metavar="BYTES", help="of raw binary: what to skip before the values")
+    group.add_argument("--close-gaps", action="store_true", help="a folder's files follow on where their numbers skip")
     if movie:
         group.add_argument("--interval", type=float, metavar="S", help="seconds between time points")
         group.add_argument("--interleaved", type=int, metavar="N", help="frames cycle through N wavelengths")

@@ -9,7 +9,7 @@ from pathlib import Path
 from natsort import natsorted, ns
 
 from pareg.core.errors import InputError
-from pareg.io.frame_names import counters, gap_notes, sequence_among, share_a_scheme
+from pareg.io.frame_names import counters, gap_notes, missing_after, sequence_among, share_a_scheme, were_dropped
 from pareg.io.joining import FEW, joined, stacked
 from pareg.io.source import UNNAMED, Source, listing, selector
 
@@ -83,6 +83,16 @@ def _open_frames(files: list[Path], open_file: Callable[[Path], Source], *, chos
     return _arranged(files, header, chosen)
 
 
+def _run(files: Sequence[Path], header: Callable[[Path], Source]) -> Source:
+    parts, names, missing = list(map(header, files)), [path.name for path in files], missing_after(files)
+    run = joined(parts, names).noting(*gap_notes(files))
+    if not were_dropped(missing):
+        return run
+    places = [(n, blank) for n, count in enumerate(missing) for blank in (False, *[True] * count)]
+    spaced = joined([parts[n].blank() if blank else parts[n] for n, blank in places], [names[n] for n, _ in places])
+    return replace(run, spaced=spaced)
+
+
 def _arranged(files: Sequence[Path], header: Callable[[Path], Source], chosen: bool) -> Source:
     """Channels and slices by their numbers in the names; what remains follows in time."""
     found, folder = counters(files), files[0].parent
@@ -101,12 +111,16 @@ def _arranged(files: Sequence[Path], header: Callable[[Path], Source], chosen: b
             if len(set(map(len, groups))) > 1:
                 counts = listing(f"{len(group)} of {name}" for group, name in zip(groups, patterns, strict=True))
                 raise InputError(f"there are {counts}; name one as {selector(folder, patterns[0])}")
-            parts = [_arranged(group, header, chosen) for group in groups]
-            whole = stacked(parts, patterns, axis)
-            if axis == "Z":
-                whole = replace(whole, axes=whole.labels.replace(UNNAMED, "T", 1))
-            if all(part.alternative for part in parts):
-                others = [part.alternative or part for part in parts]
-                whole = replace(whole, alternative=stacked(others, patterns, axis))
-            return whole
-    return joined(list(map(header, files)), [path.name for path in files]).noting(*gap_notes(files))
+            return _side_by_side([_arranged(group, header, chosen) for group in groups], patterns, axis)
+    return _run(files, header)
+
+
+def _side_by_side(parts: Sequence[Source], patterns: Sequence[str], axis: str) -> Source:
+    whole = stacked(parts, patterns, axis)
+    if axis == "Z":
+        whole = replace(whole, axes=whole.labels.replace(UNNAMED, "T", 1))
+    if all(part.alternative for part in parts):
+        whole = replace(whole, alternative=stacked([part.alternative or part for part in parts], patterns, axis))
+    if any(part.spaced for part in parts):
+        whole = replace(whole, spaced=_side_by_side([part.spaced or part for part in parts], patterns, axis))
+    return whole

@@ -92,7 +92,8 @@ def _open_path(path: Path, variable: str | None = None, raw: Raw | None = None) 
                 return source.read(index)
 
         other = source.alternative and guarded(replace(source.alternative, files=source.files))
-        return replace(source, read=read, files=source.files or (path,), name=str(path), alternative=other)
+        spaced, files = source.spaced and guarded(source.spaced), source.files or (path,)
+        return replace(source, read=read, files=files, name=str(path), alternative=other, spaced=spaced)
 
     return guarded(source)
 

@@ -23,6 +23,8 @@ _BESIDE_TIME = {
     **dict.fromkeys(("t", "time", "frame", "cycle", "part", "file"), "T"),
 }
 """Words that mean something only where a second number changes: `s001`, `s002`... alone are slices."""
+MOST_DROPPED = 0.5
+"""Numbers that skip more than this share of the files' count tell sessions apart, or the time of day."""
 
 
 def _words(path: Path) -> tuple[str, ...]:
@@ -110,11 +112,21 @@ def _is_crossed(column: list[int], numbers: list[list[str]], place: int) -> bool
     return len(others) >= len(set(column)) and len(others) * (len(set(column)) - 1) < len(numbers) - 1
 
 
+def missing_after(files: Sequence[Path]) -> list[int]:
+    """How many numbers are skipped after each file, where they are numbered one by one."""
+    skips = (np.diff(counter.values) - 1 for counter in counters(files))
+    counted = [[*skipped.tolist(), 0] for skipped in skips if skipped.min() == np.median(skipped) == 0]
+    return min(counted, key=sum, default=[0] * len(files))
+
+
+def were_dropped(missing: Sequence[int]) -> bool:
+    """Whether the numbers that `missing_after` counts are those of lost files."""
+    return 0 < sum(missing) <= MOST_DROPPED * len(missing)
+
+
 def gap_notes(files: Sequence[Path]) -> list[str]:
     """Where files that are numbered one by one skip a number, or start without one."""
     if len(files) > 1 and re.search(r"\d", files[1].stem) and not re.search(r"\d", files[0].stem):
         return [f"{files[0].name} has no number, and is read first"]
-    found = counters(files)
-    steps = np.diff(found[0].values) if len(found) == 1 else np.ones(1)
-    before = [files[n].name for n in np.flatnonzero(steps > 1).tolist()] if np.median(steps) == 1 else []
-    return [f"numbers are missing after {listing(before)}; the files are read without a gap"] if before else []
+    before = [path.name for path, count in zip(files, missing_after(files), strict=True) if count]
+    return [f"numbers are missing after {listing(before)}"] if before else []

@@ -17,7 +17,8 @@ FEW = 4
 def _merged(parts: Sequence[Source]) -> Source:
     """The first part, with the notes and files of all."""
     files = tuple(dict.fromkeys(file for part in parts for file in part.files))
-    return replace(parts[0], files=files, alternative=None).noting(*(note for part in parts for note in part.notes))
+    notes = (note for part in parts for note in part.notes)
+    return replace(parts[0], files=files, alternative=None, spaced=None).noting(*notes)
 
 
 def _check_alike(parts: Sequence[Source], names: Sequence[str], last: int) -> None:

@@ -47,6 +47,8 @@ class Layout:
     """Of the laser's pulses: one for each wavelength, or a file with one for each pulse."""
     extinction: str | None = None
     """A table with the columns nm, hbo2 and hb, in place of pareg's."""
+    close_gaps: bool = False
+    """Whether a folder's files follow each other even where their numbers skip some."""
 
     def __post_init__(self) -> None:
         """Values take the types in which they can be saved."""
@@ -127,10 +129,15 @@ class Arranged:
 
     def __init__(self, data: ImageLike, layout: Layout, *, movie: bool) -> None:
         self.source = source = open_source(data, layout.raw)
-        self.name = source.name
+        self.name, self.notes = source.name, layout.unheeded(source.notes)
+        if source.spaced and not layout.close_gaps:
+            advice = "to read the files without a gap, give --close-gaps"
+            if not movie or layout.interleaved > 1:
+                raise InputError(f"{self.name}: {'; '.join(source.notes)}; {advice}")
+            self.source = source = source.spaced
+            self.notes.append(f"blank frames keep the missing ones' places in time; {advice}")
         if source.alternative and len(layout.axes or "") == len(source.alternative.shape):
             self.source = source.alternative
-        self.notes = layout.unheeded(source.notes)
         self.layout, self.dtype = layout, self.source.dtype.newbyteorder("=")
         with reading(self.name):
             self._check_type(self.dtype)

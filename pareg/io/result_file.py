@@ -17,8 +17,8 @@ OVERLAY, REPORT = "overlay.png", "report.html"
 
 
 def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
-    """It had no version and no recipe, one layout for all inputs, and absolute paths."""
-    layout, marks, written = old.pop("layout"), old.pop("input_marks"), old["outputs"]
+    """It had no version and no recipe, one layout for all inputs, and absolute paths. It closed every gap."""
+    layout, marks, written = old.pop("layout") | {"close_gaps": True}, old.pop("input_marks"), old["outputs"]
     named = [(role, name) for role, given in old["inputs"].items() for name in (given if role == "also" else [given])]
     inputs = []
     for (role, name), mark in zip(named, marks, strict=True):

@@ -64,6 +64,8 @@ class Source:
     name: str = "the array"
     alternative: "Source | None" = None
     """The same values with another number of axes, for a user who names that many."""
+    spaced: "Source | None" = None
+    """For numbered files of which some are missing: the same with zeros in their places."""
 
     @classmethod
     def of(cls, values: np.ndarray, axes: str | None = None, affine: np.ndarray | None = None) -> "Source":
@@ -77,6 +79,9 @@ class Source:
     def reversed(self) -> "Source":
         """The same data with its axes in the opposite order. Metadata stays as it is."""
         return replace(self, shape=self.shape[::-1], read=lambda index: self.read(index[::-1]).T)
+
+    def blank(self) -> "Source":
+        return replace(self, read=np.broadcast_to(np.zeros((), self.dtype), self.shape).__getitem__)
 
     def noting(self, *notes: str) -> "Source":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

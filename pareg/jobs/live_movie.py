@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from pareg.io.arrivals import in_natural_order
+from pareg.io.frame_names import missing_after, were_dropped
 from pareg.io.source import Source, listing
 from pareg.io.stack import Stack
 from pareg.io.stack_writer import stack_writer
@@ -72,8 +72,8 @@ class LiveMovie:
             self._live_file(name).unlink(missing_ok=True)
         (self.live / QUALITY).unlink(missing_ok=True)
 
-    def _record(self, name: str) -> tuple[np.ndarray, Any]:
-        if (place := self.places[name]) is None:
+    def _record(self, place: int | None) -> tuple[np.ndarray, Any]:
+        if place is None:
             return np.zeros((1, *self.like.frame_shape), self.like.dtype), None
         self.spool.seek(place)
         return pickle.load(self.spool)
@@ -81,34 +81,42 @@ class LiveMovie:
     def names(self) -> list[str]:
         return sorted(self.places, key=in_natural_order)
 
+    def slots(self) -> list[int | None]:
+        """The `places` in the order of time, with None also for each file that never came."""
+        names = self.names()
+        missing = missing_after(list(map(Path, names)))
+        if self.like.layout.close_gaps or not were_dropped(missing):
+            missing = [0] * len(names)
+        return [
+            slot for name, count in zip(names, missing, strict=True) for slot in (self.places[name], *[None] * count)
+        ]
+
     def raw(self) -> Stack:
         """The whole movie as it was read, with zeros for the broken frames."""
-        like, names = self.like, self.names()
+        like, slots = self.like, self.slots()
 
         def read(index: tuple[slice, ...]) -> np.ndarray:
-            return np.concatenate([self._record(name)[0] for name in names[index[0]]])[:, *index[1:]]
+            return np.concatenate([self._record(place)[0] for place in slots[index[0]]])[:, *index[1:]]
 
         affine = (like.volume_grid or like.grid).affine if like.grid.unit == "mm" else None
         axes = "T" + like.plane_axes.replace("C", "S" if like.colour else "C") + "YX"
-        source = Source((len(names), *like.frame_shape), like.dtype, read, axes, affine, like.interval_s)
+        source = Source((len(slots), *like.frame_shape), like.dtype, read, axes, affine, like.interval_s)
         return Stack(source, replace(like.layout, axes=None))
 
-    def _corrected(self, name: str) -> Corrected:
-        values, corrected = self._record(name)
+    def _corrected(self, place: int | None) -> Corrected:
+        values, corrected = self._record(place)
         return corrected or self.stabilizer.correct(values)
 
     def replayed(self) -> Iterator[Estimated]:
-        return (partial(self._corrected, name) for name in self.names())
+        return (partial(self._corrected, place) for place in self.slots())
 
     def notes(self, ignored: list[str], unfilled: list[str], unread: list[str]) -> list[str]:
         names = self.names()
-        counters = [int((re.findall(r"\d+", Path(name).stem) or [0])[-1]) for name in names]
-        steps = [later - earlier for earlier, later in pairwise(counters)]
-        gaps = [name for name, step in zip(names[1:], steps, strict=True) if step > 1]
+        gaps = [name for name, count in zip(names[1:], missing_after(list(map(Path, names))), strict=False) if count]
         return [
             *_counted([name for name in names if self.places[name] is None], "file(s) held no whole frame"),
             *_counted(unfilled, "frame(s) end in empty lines"),
-            *_counted(gaps if steps.count(1) > len(gaps) else [], "gap(s) in the files' numbers, before"),
+            *_counted(gaps, "gap(s) in the files' numbers, before"),
             *_counted(ignored, f"file(s) are not of the series {self.series} and were left out"),
             *_counted(unread, "file(s) were left unread by a second interrupt"),
         ]

@@ -52,7 +52,7 @@ def _follow(acquisition: Acquisition, idle_seconds: float) -> list[str]:
 def _source(folder: Path, layout: Layout, movie: LiveMovie) -> Input:
     """The folder as the result's input. It can stand for the raw movie only if it holds just the frames that ran."""
     with suppress(InputError):
-        if None not in movie.places.values() and len(Stack(folder, layout)) == len(movie.places):
+        if None not in movie.places.values() and len(Stack(folder, layout)) == len(movie.slots()):
             return Input.of("stack", folder, layout)
     return Input(role="stack", path=folder.resolve(), layout=layout, fingerprint="frames that the folder did not keep")
 

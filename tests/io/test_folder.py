@@ -100,12 +100,28 @@ def test_other_files_and_gaps_are_named(tmp_path):
         save(tmp_path / f"f{t + (t > 4)}.tif", frame)
     save(tmp_path / "AVG_f.tif", MOVIE[0])
     PIL.Image.new("L", (4, 4)).save(tmp_path / "preview.jpg")
-    np.testing.assert_array_equal(whole(tmp_path), MOVIE)
-    gap, others = Stack(tmp_path).notes
+    np.testing.assert_array_equal(whole(tmp_path, close_gaps=True), MOVIE)
+    gap, others = Stack(tmp_path, Layout(close_gaps=True)).notes
     assert "missing after f4.tif" in gap and others.endswith("left out: AVG_f.tif, preview.jpg")
     save(tmp_path / "f7.tif", MOVIE[0, :5])
     with pytest.raises(InputError, match=r"f7.tif is \(5, 14\)"):
         Stack(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["t{t}_ch{c}.tif", "ch{c}_{t}_at_{t}007.tif"])
+def test_lost_frames_keep_their_places_in_time(tmp_path, name):
+    save_two(tmp_path, name, "12")
+    for t, c in np.ndindex(2, 2):
+        (tmp_path / name.format(t=t + 4, c=c + 1)).unlink()
+    np.testing.assert_array_equal(whole(tmp_path), TWO * ~np.isin(range(12), [3, 4])[:, None, None, None])
+    with pytest.raises(InputError, match=r"missing after .*--close-gaps"):  # in a scan they would be slices
+        read_image(tmp_path)
+
+
+def test_a_jump_to_another_session_is_no_gap(tmp_path):
+    for t, frame in enumerate(MOVIE):
+        save(tmp_path / f"f{t + 100 * (t > 5)}.tif", frame)
+    np.testing.assert_array_equal(whole(tmp_path), MOVIE)
 
 
 @pytest.mark.parametrize("samples", [2, 3, 4])

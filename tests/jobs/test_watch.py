@@ -116,7 +116,7 @@ def test_late_preallocated_and_waiting_files_all_take_their_place(acquire, movie
         {"3.tif": files[3]},
         {"4.tif": files[4], "5.tif": files[5], "7.tif": files[7], None: None},
     )
-    assert shown(result, movie) == [0, 1, 2, 3, 4, 5, 7]
+    assert shown(result, movie) == [0, 1, 2, 3, 4, 5, None, 7]
     assert result.frames[3, 100:].mean() > 0.7 * movie.frames[3, 100:].mean()
     assert result.metrics["notes"] == ["1 gap(s) in the files' numbers, before: 7.tif"]
 
