@@ -1,6 +1,8 @@
-"""Whole images through a deformation, slab by slab, and whole runs of frames through their motion."""
+"""Whole images through a deformation, slab by slab."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -9,7 +11,7 @@ from torch import Tensor
 from pareg.core.deformation import NODES, Deformation, node_grid
 from pareg.core.grid import Grid
 from pareg.core.image import Image, Volume
-from pareg.core.runtime import progress
+from pareg.core.runtime import progress, side_by_side
 from pareg.core.sampling import Interpolation, Resampler, inside, to_array, to_tensor
 from pareg.core.separable import apply_bands, linear_band
 
@@ -26,23 +28,33 @@ def _node_positions(nodes: Grid, target: Grid) -> list[np.ndarray] | None:
     return positions if aligned and covered else None
 
 
-def lookups(
-    deformation: Deformation, source: Grid, target: Grid, device: torch.device
-) -> Iterator[tuple[slice, Tensor]]:
-    """For each slab of the target's first axis, the (1, d, *slab) source indices that it shows."""
+def for_each_slab(
+    work: Callable[[slice, Tensor], object], deformation: Deformation, source: Grid, target: Grid, device: torch.device
+) -> None:
+    """`work` on each slab of the target's first axis, and the (1, d, *slab) source indices that it shows."""
     positions = _node_positions(deformation.grid, target)
     if positions is None:
         nodes = node_grid(target, max(NODES, deformation.grid.size))
-        yield from lookups(Deformation.from_function(deformation.to_moving, nodes), source, target, device)
-        return
+        return for_each_slab(work, Deformation.from_function(deformation.to_moving, nodes), source, target, device)
     nodes = deformation.grid
     at_nodes = source.to_index(nodes.points() + deformation.displacement)
     field = to_tensor(np.moveaxis(at_nodes, -1, 0).astype(np.float32), device)
     across = [linear_band(p, n) for p, n in zip(positions[1:], nodes.shape[1:], strict=True)]
     thickness = max(SLAB_VOXELS[device.type] * target.shape[0] // target.size, 1)
-    for start in progress("resampling", range(0, target.shape[0], thickness)):
-        slab = slice(start, start + thickness)
-        yield slab, apply_bands(field, [linear_band(positions[0][slab], nodes.shape[0]), *across])[None]
+    slabs = [slice(start, start + thickness) for start in range(0, target.shape[0], thickness)]
+
+    def one(slab: slice) -> None:
+        work(slab, apply_bands(field, [linear_band(positions[0][slab], nodes.shape[0]), *across])[None])
+
+    with side_by_side(one, slabs) if device.type == "cpu" else nullcontext(map(one, slabs)) as done:
+        deque(progress("resampling", done, total=len(slabs)), 0)
+
+
+def source_indices(deformation: Deformation, source: Grid, target: Grid) -> Tensor:
+    """(d, *target.shape): the index in the source that each voxel of the target shows."""
+    whole = torch.empty(target.ndim, *target.shape, dtype=torch.float32)
+    for_each_slab(lambda slab, index: whole[:, slab].copy_(index[0]), deformation, source, target, whole.device)
+    return whole
 
 
 def resample(
@@ -58,8 +70,11 @@ def resample(
         return Image(image.values, target)
     resampler = Resampler(to_tensor(image.channels, device)[None], interpolation)
     result = np.empty((len(image.channels), *target.shape), image.values.dtype.newbyteorder("="))
-    for slab, index in lookups(deformation, image.grid, target, device):
+
+    def fill(slab: slice, index: Tensor) -> None:
         result[:, slab] = to_array(resampler(index)[0], result.dtype)
+
+    for_each_slab(fill, deformation, image.grid, target, device)
     return Image(result if image.values.ndim > target.ndim else result[0], target)
 
 
@@ -69,8 +84,9 @@ def resample_volume(volume: Volume, deformation: Deformation, target: Grid) -> V
         return volume
     resampler = Resampler(volume.values[None, None], "linear")
     result = volume.values.new_empty(target.shape)
-    for slab, index in lookups(deformation, volume.grid, target, result.device):
-        result[slab] = resampler(index)[0, 0]
+    for_each_slab(
+        lambda slab, index: result[slab].copy_(resampler(index)[0, 0]), deformation, volume.grid, target, result.device
+    )
     return Volume(result, target)
 
 
@@ -79,6 +95,7 @@ def field_of_view(source: Grid, deformation: Deformation, target: Grid, device: 
     if source.matches(target) and not deformation.displacement.any():
         return torch.ones(target.shape, dtype=torch.bool, device=device)
     seen = torch.empty(target.shape, dtype=torch.bool, device=device)
-    for slab, index in lookups(deformation, source, target, device):
-        seen[slab] = inside(index, source.shape)[0, 0]
+    for_each_slab(
+        lambda slab, index: seen[slab].copy_(inside(index, source.shape)[0, 0]), deformation, source, target, device
+    )
     return seen

@@ -112,6 +112,11 @@ def _set_up_thread(threads: int) -> None:
     torch.set_num_threads(threads)
 
 
+def _in_this_mode(work: Callable[..., Result]) -> Callable[..., Result]:
+    """Each thread has its own modes, and outside inference mode it cannot write to tensors that were made inside."""
+    return torch.inference_mode()(work) if torch.is_inference_mode_enabled() else work
+
+
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Kept, since a new thread must fault its memory in again; per process, since threads do not survive a fork."""
@@ -126,7 +131,7 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> Itera
         yield map(work, items)
         return
     cv2.setNumThreads(1)
-    futures = [_pool(threads, os.getpid()).submit(work, item) for item in items]
+    futures = [_pool(threads, os.getpid()).submit(_in_this_mode(work), item) for item in items]
     try:
         yield map(Future.result, futures)
     finally:
@@ -141,16 +146,34 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 
 
 @contextmanager
-def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
-    """Do `work` on a further thread, or at once if there is to be only one. Gives what waits for its result."""
+def _halves(threads: int, count: int) -> Iterator[ThreadPoolExecutor]:
+    try:
+        with ThreadPoolExecutor(count, initializer=_set_up_thread, initargs=(threads // 2,)) as executor:
+            yield executor
+    finally:
+        use_threads(threads)
+
+
+def on_halves(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`work` on two large items at once, each with half of the threads. Shared, they idle between steps."""
+    threads = torch.get_num_threads()
+    if threads < 4:
+        return in_threads(work, items)
+    with _halves(threads, 2) as halves:
+        return list(halves.map(_in_this_mode(work), items))
+
+
+@contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Do `work` beside the block, with half of the threads; before it, if there is only one."""
     threads = torch.get_num_threads()
     if threads == 1:
-        result = work()
-        yield lambda: result
+        work()
+        yield
         return
-    with ThreadPoolExecutor(1, initializer=_set_up_thread, initargs=(threads,)) as helper:
-        future = helper.submit(work)
-        yield future.result
+    with _halves(threads, 1) as helper:
+        future = helper.submit(_in_this_mode(work))
+        yield
         future.result()
 
 

@@ -1,5 +1,6 @@
 """The one resampler: values at fractional indices, in 2D or 3D, on any device."""
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 from typing import Literal, get_args
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 from pareg.core.errors import InputError
 from pareg.core.labels import is_label_map as is_label_map
+from pareg.core.runtime import in_threads
 from pareg.core.separable import apply_bands, kernel_band
 
 Interpolation = Literal["nearest", "linear", "cubic"]
@@ -23,6 +25,9 @@ _SPLINE_MARGIN = 2
 _REMAP_LIMIT = 2**15 - 1
 _REMAP_IS_EXACT = not cv2.__version__.startswith(("3.", "4."))
 """Before version 5, OpenCV rounds positions to a 32nd of a pixel. Another package can put that in pareg's place."""
+COMPILED_VOXELS = 3_000_000
+"""In a volume of this size, the compiled lookup saves more than the half second that loading numba takes."""
+_PART = 1 << 17
 _EDGE_SAMPLES = 4096
 
 
@@ -83,6 +88,32 @@ def _grid_sample(values: Tensor, index: Tensor, mode: str) -> Tensor:
     return found.view(batch, items, values.shape[1], -1).transpose(1, 2).reshape(batch, -1, *shape)
 
 
+def _compiles(values: Tensor, index: Tensor) -> bool:
+    """Whether `_trilinear` covers a linear lookup, and the volume is so large that it pays to load it."""
+    plain = values.is_cpu and not (values.requires_grad or index.requires_grad)
+    large = values.ndim == 5 and len(values) == 1 and values.numel() >= COMPILED_VOXELS and min(values.shape[2:]) > 1
+    return plain and large and values.dtype == index.dtype == torch.float32
+
+
+def _trilinear(values: Tensor, index: Tensor, limits: Sequence[Sequence[float]] = ()) -> Tensor:
+    """Each channel may have the `limits` of `look_up`."""
+    from pareg.core.trilinear import look_up
+
+    places = index.reshape(3, -1).contiguous().numpy()
+    found, count = values.new_empty(values.shape[1], places.shape[1]), places.shape[1]
+    parts = [(start, min(start + _PART, count)) for start in range(0, count, _PART)]
+    for channel, volume in enumerate(values[0].contiguous().numpy()):
+        out, bounds = found.numpy()[channel], tuple(limits[channel]) if limits else (-np.inf, np.inf, np.nan)
+        in_threads(lambda part: look_up(volume, places, out, *part, bounds), parts)  # noqa: B023
+    return found.view(1, len(found), *index.shape[2:])
+
+
+def load_lookup(voxels: int, device: torch.device) -> None:
+    """Load now what a volume of this size will need, so that this is not timed as estimation."""
+    if device.type == "cpu" and voxels >= COMPILED_VOXELS:
+        _trilinear(torch.zeros(1, 1, 2, 2, 2), torch.zeros(1, 3, 1))
+
+
 def _spline_coefficients(values: Tensor) -> Tensor:
     padded = functional.pad(values, (_SPLINE_MARGIN,) * 6, mode="replicate")
     return apply_bands(padded, [kernel_band(n, _PREFILTER) for n in padded.shape[2:]])
@@ -113,6 +144,8 @@ def sample(values: Tensor, index: Tensor, interpolation: Interpolation = "linear
         return _nearest(values, index)
     if interpolation == "cubic" and index.shape[1] == 3:
         return _spline(_spline_coefficients(values), index)
+    if _compiles(values, index):
+        return _trilinear(values, index)
     plain = not (values.is_cuda or values.requires_grad or index.requires_grad) and values.dtype == torch.float32
     frames = values.ndim == index.ndim == 4 and max(*values.shape, *index.shape) < _REMAP_LIMIT
     backend = _remap if plain and frames and _REMAP_IS_EXACT else _grid_sample
@@ -171,6 +204,9 @@ class Resampler:
 
         With a `border`, only that many results from each edge can fall outside; with 0, the edge repeats instead.
         """
+        if self.interpolation == "linear" and self.gaps is None and border is None and _compiles(self.values, index):
+            limits = self.low, self.high, torch.zeros_like(self.low) if self.fill is None else self.fill.float()
+            return _trilinear(self.values, index, torch.stack(limits).flatten(1).T.tolist())
         if self.interpolation == "nearest":
             found = _nearest(self.values, index)
         else:

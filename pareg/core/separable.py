@@ -14,6 +14,7 @@ from torch import Tensor
 
 BLOCK_ROWS, BLOCK_INPUTS = 20, 10
 """A block has at least this many outputs, and spans about this many inputs or more."""
+CACHED_VOXELS = 3_000_000
 WHOLE_PRODUCTS = (3e6, 5e9)
 """Up to this many multiplications, on a CPU and on a GPU, one dense product beats a call for each block."""
 
@@ -75,9 +76,21 @@ class Band:
                 product(columns, block, result[:, rows])
         return result.view(*before, self.outputs, *after)
 
+    def then(self, others: Sequence["Band | None"], volume: Tensor) -> Tensor:
+        """Along the first axis and then by the `others`, block by block, so that no large copy lies between."""
+        sizes = [n if band is None else band.outputs for band, n in zip(others, volume.shape[1:], strict=True)]
+        result = volume.new_empty(self.outputs, *sizes)
+        for rows, columns, block in self._blocks_for(volume):
+            result[rows] = apply_bands((block @ volume[columns].flatten(1)).view(-1, *volume.shape[1:]), others)
+        return result
+
 
 def apply_bands(values: Tensor, bands: Sequence[Band | None]) -> Tensor:
     """Apply one operator to each of the last axes. None skips an axis."""
+    if len(bands) == values.ndim == 3 and values.is_cpu and values.numel() > CACHED_VOXELS and not values.requires_grad:
+        first, *others = bands
+        if first is not None and first.outputs <= first.inputs:
+            return first.then(others, values)
     steps = [(band, axis) for axis, band in enumerate(bands, -len(bands)) if band is not None]
     # Shrink first and grow last, and work along the slow axes while the array is large.
     shrinking = [step for step in steps if step[0].outputs <= step[0].inputs]

@@ -127,11 +127,13 @@ def _fill_forks(result: Tensor, padded: Tensor, candidates: Tensor, reach: int) 
     """A fork is no tube, but it is as bright as its branches: each voxel takes the response of dimmer neighbours."""
     flat, brightness = result.view(-1), padded.view(-1)
     steps = torch.tensor([sign * stride for stride in padded.stride() for sign in (1, -1)], device=flat.device)
-    around = candidates[:, None] + steps
-    dimmer = brightness[around] <= brightness[candidates, None]
+    open_ = torch.zeros_like(flat, dtype=torch.bool).index_fill_(0, candidates, True)
+    sources = (flat > VESSEL_LEVEL).nonzero()
     for _ in range(reach):
-        offered = (flat[around] * dimmer).amax(1)
-        flat[candidates] = torch.maximum(flat[candidates], offered * (offered > VESSEL_LEVEL))
+        around, offered = sources + steps, flat[sources].expand(-1, len(steps))
+        taken = open_[around] & (brightness[around] >= brightness[sources]) & (flat[around] < offered)
+        flat.scatter_reduce_(0, around[taken], offered[taken], "amax")
+        sources = around[taken].unique()[:, None]
 
 
 def _noise_level(ridges: Tensor) -> float:

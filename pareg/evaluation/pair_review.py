@@ -1,6 +1,5 @@
 """Everything that is known about how well a pair was registered."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,9 @@ from torch import Tensor
 from pareg.core.deformation import Deformation
 from pareg.core.grid import Grid
 from pareg.core.image import Image, Volume
+from pareg.core.lazy import lazy
 from pareg.core.resample import field_of_view, resample, resample_volume
+from pareg.core.runtime import on_halves
 from pareg.core.sampling import to_tensor
 from pareg.core.vesselness import VESSEL_LEVEL
 from pareg.evaluation.error_map import ErrorMap
@@ -49,17 +50,17 @@ class Overlay:
                 )
         return seen
 
-    @cached_property
+    @lazy
     def shared(self) -> Tensor:
         """On the fixed grid: the region that both scans saw, and their masks allow."""
         return self._shared(self.fixed.full)
 
-    @cached_property
+    @lazy
     def shared_work(self) -> Volume:
         """The same, as 0 or 1 on the working grid."""
         return Volume(self._shared(self.fixed.work).float(), self.fixed.work.grid)
 
-    @cached_property
+    @lazy
     def vessel_images(self) -> tuple[Tensor, Tensor]:
         """The fixed and moving intensity on the working grid; in 3D only on vessels, which skin would hide."""
         fixed = self.fixed.work
@@ -116,7 +117,7 @@ class PairReview:
         """The estimated error by place, on a coarse grid over the fixed scan."""
         return self.errors.volume
 
-    @cached_property
+    @lazy
     def confidence(self) -> Volume:
         """The local share of matched vessels: that of the scan which fares better, since the other may show more."""
         misfit, cells = self.misfit, self.errors.cells
@@ -151,6 +152,8 @@ class PairReview:
             reasons[0] += _mirroring(mirror, self.fixed.image.grid, self.moving.image.grid)
         if level != "failed":
             reasons += [_described(region, unit) for region in regions[:NAMED_REGIONS]]
+        self.after.shared  # noqa: B018 - on all threads, or one half would have far more to do than the other
+        before, after = on_halves(lambda overlay: overlay.scores(self.landmarks), (self.before, self.after))
         return {
             "verdict": level,
             "reasons": reasons,
@@ -159,6 +162,6 @@ class PairReview:
             "regions": regions,
             "evidence": evidence,
             "unit": unit,
-            "before": self.before.scores(self.landmarks),
-            "after": self.after.scores(self.landmarks) | spread,
+            "before": before,
+            "after": after | spread,
         }

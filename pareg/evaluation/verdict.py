@@ -57,12 +57,6 @@ PAIR_CHECKS = (
     Check("overlap", 0.25, 0.1, "only {:.0%} of the vessels lie where both scans have data", _START),
     Check("folded", 0.0, 0.02, "the deformation folds {:.2%} of the tissue", "raise the method's stiffness"),
 )
-MOVIE_CHECKS = (
-    Check("bad", 0.1, 0.5, "{:.0%} of the frames are blank or do not match the reference"),
-    Check("quality", 0.6, 0.4, "frames typically correlate only {:.2f} with the reference"),
-    Check("weak", 0.02, 0.5, "{:.0%} of the frames match the reference far less than the others"),
-    Check("folded", 0.0005, 0.05, "the motion folds {:.2%} of the pixels"),
-)
 
 
 def verdict(checks: tuple[Check, ...], evidence: dict[str, float]) -> tuple[Level, list[str]]:

@@ -8,6 +8,7 @@ import numpy as np
 from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
 from pareg.core.image import Image
+from pareg.core.runtime import in_threads
 from pareg.io.formats import ImageLike
 from pareg.io.initial import InitialLike, initial_files, read_initial
 from pareg.io.inputs import Input
@@ -48,12 +49,10 @@ class PairCase:
     ) -> "PairCase":
         if layout is not None and (layout.interval or layout.interleaved > 1 or layout.interleaved_along):
             raise InputError("interval and interleaved describe movies, and would have no effect on a pair")
-        given = {"fixed": fixed, "moving": moving, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
-        images, inputs = {}, []
-        for role, data in (given | {"depth_map": depth_map}).items():
-            if data is not None:
-                images[role] = read_image(data, layout)
-                inputs.append(Input.of(role, data, layout, images[role].kind))
+        maps = {"fixed_mask": fixed_mask, "moving_mask": moving_mask, "depth_map": depth_map}
+        given = {"fixed": fixed, "moving": moving} | {role: data for role, data in maps.items() if data is not None}
+        images = {role: read_image(data, layout) for role, data in given.items()}
+        inputs = in_threads(lambda role: Input.of(role, given[role], layout, images[role].kind), list(given))
         notes, grids = (
             [note for image in images.values() for note in image.notes],
             (images["fixed"].grid, images["moving"].grid),

@@ -1,6 +1,7 @@
 """`pareg register`."""
 
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -10,8 +11,8 @@ import torch
 from pareg.core.errors import InputError
 from pareg.core.image import Image
 from pareg.core.resample import resample
-from pareg.core.runtime import choose_device, library_call
-from pareg.core.sampling import Interpolation
+from pareg.core.runtime import choose_device, library_call, meanwhile
+from pareg.core.sampling import Interpolation, load_lookup
 from pareg.evaluation.pair_review import PairReview
 from pareg.io.formats import ImageLike, check_writable, path_of
 from pareg.io.initial import InitialLike, initial_files
@@ -53,6 +54,7 @@ def register_case(
     with library_call(threads):
         recipe: PairRecipe = make_method("pairs", method, settings).recipe(fixed.grid.shape, seed)
         recipe.load(chosen)
+        load_lookup(max(fixed.grid.size, moving.grid.size) * (fixed.grid.ndim == 3), chosen)
         with timed(seconds, "estimate"):
             scans = prepare_pair(**case.images, device=chosen, dark_vessels=dark_vessels)
             deformation = recipe.run(*scans, seed, losses, case.initial)
@@ -152,5 +154,5 @@ def register(
             seed=seed,
         )
         if to.folder is not None:
-            registration.write(to.folder)
+            to.resources.enter_context(meanwhile(partial(registration.write, to.folder)))  # beside the report
     return registration

@@ -16,7 +16,7 @@ from monai.utils import TraceKeys
 from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
 from pareg.core.grid import Grid, transform_points
-from pareg.core.resample import lookups
+from pareg.core.resample import source_indices
 from pareg.core.sampling import identity_index
 from pareg.transforms.base import DictionaryTransform, as_meta, grid_of, like
 from pareg.transforms.moves import Move
@@ -46,9 +46,8 @@ def as_warp_field(field: Any, moving: Any = None) -> MetaTensor:
 
 
 def move_as_field(move: Move, fixed: Any, moving: Any = None) -> MetaTensor:
-    target, cpu = grid_of(fixed), torch.device("cpu")
-    source = target if moving is None else grid_of(moving)
-    index = torch.cat([slab[0] for _, slab in lookups(move.deformation, source, target, cpu)], 1)
+    target = grid_of(fixed)
+    index = source_indices(move.deformation, target if moving is None else grid_of(moving), target)
     field = as_warp_field(like(index.sub_(identity_index(target.shape)), as_meta(fixed)), moving)
     field.meta[STAGES] = " ".join(move.stages)
     return field

@@ -80,3 +80,11 @@ def test_a_fork_is_a_vessel_and_speckled_skin_is_not():
     assert vessels[26, 28, 4:-4].all()
     assert vessels[26, 4:-4, 28].all()
     assert vessels[:14].mean() < 0.02
+
+
+def test_a_large_volume_is_resized_block_by_block_to_the_same_values(monkeypatch):
+    values = torch.from_numpy(np.random.default_rng(0).random((90, 21, 30), np.float32))
+    expected = filters.resize(values, (41, 21, 45))
+    monkeypatch.setattr("pareg.core.separable.CACHED_VOXELS", 1)
+    monkeypatch.setattr("pareg.core.separable.WHOLE_PRODUCTS", (0, 0))
+    torch.testing.assert_close(filters.resize(values, (41, 21, 45)), expected)

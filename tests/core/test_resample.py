@@ -4,6 +4,7 @@ import SimpleITK as sitk
 import torch
 from scipy import ndimage
 
+from pareg.core import sampling
 from pareg.core.deformation import Deformation, node_grid
 from pareg.core.grid import Grid, homogeneous
 from pareg.core.image import Image
@@ -81,3 +82,15 @@ def test_labels_are_told_from_measurements(pair, movie):
     assert is_label_map(ndimage.label(pair.fixed.values > 0.05)[0])
     assert is_label_map((pair.fixed.values > 0.05).astype(np.float32))
     assert not any(map(is_label_map, [pair.fixed.values, movie.frames, movie.so2, (movie.frames >> 8).astype("u1")]))
+
+
+@pytest.mark.parametrize("background", [0, -3])
+def test_the_compiled_lookup_of_large_volumes_gives_what_torch_gives(monkeypatch, background):
+    rng = np.random.default_rng(0)
+    values = torch.from_numpy(rng.random((1, 2, 5, 2, 7), np.float32) + background)
+    index = torch.from_numpy(np.array([[rng.uniform(-1.5, n + 0.5, (3, 10, 40)) for n in (5, 2, 7)]], "f4"))
+    expected = sample(values, index), sampling.Resampler(values, "linear")(index)
+    monkeypatch.setattr(sampling, "COMPILED_VOXELS", 1)
+    monkeypatch.setattr(sampling, "_grid_sample", None)
+    torch.testing.assert_close((sample(values, index), sampling.Resampler(values, "linear")(index)), expected)
+    assert sample(values, torch.tensor([[torch.nan, -torch.inf, 1e30]])[..., None]).isfinite().all()

@@ -111,13 +111,14 @@ class GaussNewton:
     def _factorise(self, curvature: Tensor) -> Tensor:
         """The Cholesky factor of the normal matrix, from each patch's (d, d) w J^-T S S' J^-1."""
         ndim, size = self.output.shape
-        normal = self.basis.new_zeros(ndim, size, ndim, size, dtype=torch.float64)
+        normal = self.basis.new_zeros(ndim, size, ndim, size)
         for i, j in combinations_with_replacement(range(ndim), 2):
             normal[j, :, i] = (self.basis.T * curvature[:, i, j]) @ self.basis
-        normal.diagonal(dim1=0, dim2=2).add_(self.penalty[..., None])
+        normal.diagonal(dim1=0, dim2=2).add_(self.penalty.float()[..., None])
         normal = normal.view(ndim * size, -1)
         normal.diagonal().add_(RIDGE * normal.diagonal().mean())
-        return torch.linalg.cholesky_ex(normal).L
+        factor, failed = torch.linalg.cholesky_ex(normal)
+        return torch.linalg.cholesky_ex(normal.double()).L if failed else factor  # float32 takes half the time
 
     def _weights(self, shape: Tensor, gradient: Tensor, seen: Tensor) -> Tensor:
         """w. Whatever the loss, its slope toward the target says how much it weighs a patch."""
@@ -149,7 +150,7 @@ class GaussNewton:
             self.factor = self._factorise(inverse.mT @ self.sharpness @ inverse * weight[:, None, None])
         self.count += 1
         gradient = (shift_gradient.T @ self.basis).double() + self.output.double() @ self.penalty
-        half = torch.linalg.solve_triangular(self.factor, gradient.view(-1, 1), upper=False)
+        half = torch.linalg.solve_triangular(self.factor, gradient.view(-1, 1).to(self.factor), upper=False)
         step = (
             torch.linalg.solve_triangular(self.factor.mT, half, upper=True)
             .view_as(self.output)

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from pareg.core.deformation import NODES, Deformation
+from pareg.core.runtime import on_halves
 from pareg.pipelines.pairs.base import PairRecipe
 from pareg.pipelines.pairs.misfit import misfit_of
 from pareg.pipelines.pairs.patch_fit import Level, Optimizer, PatchFit
@@ -53,8 +54,9 @@ class NetworkRecipe(PairRecipe):
         return fit.deformation(), losses
 
     def estimate(self, fixed: Scan, moving: Scan, seed: int, losses: list[float]) -> Deformation:
-        smooth, curve = self._fitted(self.fit(fixed, moving, seed))
         scans = fixed, moving
+        on_halves(lambda scan: scan.probes, scans)  # and with these, all that they rest on
+        smooth, curve = self._fitted(self.fit(fixed, moving, seed))
         if self.rescue is not None and (share := misfit_of(fixed, moving, smooth).share) < UNSURE:
             for first, second, pose in self.rescue(fixed, moving, share, seed):
                 other = self._fitted(self.fit(first, second, seed, pose))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pareg.core.deformation import NODES, Deformation, node_grid
 from pareg.core.grid import homogeneous, transform_points
 from pareg.core.image import Volume
-from pareg.core.runtime import progress
+from pareg.core.runtime import in_threads, progress
 from pareg.core.sampling import identity_index, inside, sample, to_tensor
 from pareg.pipelines.pairs.points import THIN, enlargements
 from pareg.pipelines.pairs.scan import Scan
@@ -170,9 +170,8 @@ class PatchFit:
     def to_moving(self, points: np.ndarray) -> np.ndarray:
         """Where (n, d) fixed physical points lie in the moving scan, so far."""
         normalised = transform_points(np.linalg.inv(self.to_physical), points)
-        with torch.no_grad():
-            parts = self._tensor(normalised).split(1 << 17 if self.device.type == "cuda" else 1 << 10)
-            shifts = torch.cat([self.network(part) for part in parts]).cpu().numpy()
+        parts = self._tensor(normalised).split(1 << 17 if self.device.type == "cuda" else 1 << 11)
+        shifts = torch.cat(in_threads(torch.no_grad()(self.network), parts)).cpu().numpy()
         return transform_points(self.pose @ self.to_physical, normalised + shifts)
 
     def deformation(self) -> Deformation:

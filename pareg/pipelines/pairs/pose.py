@@ -10,6 +10,7 @@ from scipy.fft import next_fast_len
 
 from pareg.core.grid import Grid, homogeneous, transform_points
 from pareg.core.image import Volume
+from pareg.core.runtime import in_threads
 from pareg.core.sampling import to_tensor
 
 SEARCH_VOXELS = {2: 20_000, 3: 45_000}
@@ -74,14 +75,16 @@ class PoseScorer:
         columns = to_tensor(np.c_[self.points, np.ones(len(self.points))].T, device).float()
         sizes = torch.tensor(shape, device=device)[:, None]
         strides = torch.tensor(np.cumprod([1, *shape[:0:-1]])[::-1].copy(), device=device)[:, None]
-        peaks = []
-        for batch in to_index.split(256 if device.type == "cuda" else 8):
+
+        def peak(batch: torch.Tensor) -> tuple[torch.Tensor, ...]:
             # Mirrored, so that the product of the spectra is a correlation.
             flat = ((-(batch @ columns)[:, :ndim].round().long() % sizes) * strides).sum(1)
             cloud = columns.new_zeros(len(batch), int(np.prod(shape)))
             cloud.scatter_add_(1, flat, torch.ones_like(flat).float())
             spectra = torch.fft.rfftn(cloud.view(-1, *shape), dim=axes).mul_(self.spectrum)
-            peaks.append(torch.fft.irfftn(spectra, shape, dim=axes).flatten(1).max(1))
+            return torch.fft.irfftn(spectra, shape, dim=axes).flatten(1).max(1)
+
+        peaks = [*map(peak, to_index.split(256))] if device.type == "cuda" else in_threads(peak, to_index.split(4))
         heights, places = (torch.cat(part).cpu().numpy() for part in zip(*peaks, strict=True))
         return heights, places
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,7 +12,9 @@ from pareg.core.deformation import Deformation
 from pareg.core.errors import InputError
 from pareg.core.filters import scattered
 from pareg.core.image import Image, Volume
-from pareg.core.resample import resample_volume
+from pareg.core.lazy import lazy
+from pareg.core.resample import SLAB_VOXELS, resample_volume
+from pareg.core.runtime import on_halves
 from pareg.core.sampling import to_tensor
 from pareg.core.vesselness import SIGMAS, VESSEL_LEVEL, frangi, modulate, polarity
 from pareg.pipelines.pairs.patches import Probes
@@ -111,17 +112,17 @@ class Scan:
         other.full, other.work = (Volume(-volume.values, volume.grid) for volume in (self.full, self.work))
         return other
 
-    @cached_property
+    @lazy
     def _mean(self) -> Tensor:
         channels = to_tensor(self.image.channels, self.device)
         return channels[0] if len(channels) == 1 else channels.float().nanmean(0)
 
-    @cached_property
+    @lazy
     def view(self) -> Volume | None:
         """1 inside the field of view, on a coarser grid; None if the image has no padding."""
         return find_view(self._mean, self.image.grid)
 
-    @cached_property
+    @lazy
     def full(self) -> Volume:
         """The channels' mean with bright vessels, its background near 0, its peak near 1, spikes clipped.
 
@@ -135,22 +136,25 @@ class Scan:
         contrast = np.abs(sample - background)
         contrast = contrast[contrast > 0]
         peak = float(np.percentile(contrast, 99.9)) if len(contrast) else 1.0
-        values = values.to(torch.float32, copy=True).sub_(background).div_(-peak if self.dark_vessels else peak)
-        values.nan_to_num_(0, 0, 0).clamp_(-20, 20)
-        return Volume(values if seen is None else continued(values, seen.float()), grid)
+        scaled = torch.empty_like(values, dtype=torch.float32, memory_format=torch.contiguous_format)
+        rows = max(SLAB_VOXELS[self.device.type] // values[0].numel(), 1)
+        for source, slab in zip(values.split(rows), scaled.split(rows), strict=True):  # each stays in the cache
+            slab.copy_(source).sub_(background).div_(-peak if self.dark_vessels else peak)
+            slab.nan_to_num_(0, 0, 0).clamp_(-20, 20)
+        return Volume(scaled if seen is None else continued(scaled, seen.float()), grid)
 
-    @cached_property
+    @lazy
     def work(self) -> Volume:
         return self.full.coarsened(self.step)
 
-    @cached_property
+    @lazy
     def polarity(self) -> float:
         """How clearly the vessels of `work` are bright, from -1 to 1."""
         fine, wide = (sigma * self.step / self.work.grid.spacing for sigma in POLARITY_SIGMAS)
         skew = polarity(self.work.values, fine)
         return skew if abs(skew) > 2 * SURE_POLARITY else (skew + polarity(self.work.values, wide)) / 2
 
-    @cached_property
+    @lazy
     def allowed(self) -> Tensor | None:
         """On the working grid: what lies in the field of view and in the user's mask. None if all does."""
         grid = self.work.grid
@@ -168,17 +172,17 @@ class Scan:
             within if self.allowed is None else within & (Volume(self.allowed.float(), self.work.grid).at(points) > 0.5)
         )
 
-    @cached_property
+    @lazy
     def vessels(self) -> Volume:
         """Vesselness in [0, 1] on the working grid; 0 where it is not `allowed`."""
         vessels = self.preparation(self.work, self.step)
         return vessels if self.allowed is None else Volume(vessels.values * self.allowed, vessels.grid)
 
-    @cached_property
+    @lazy
     def vessel_mask(self) -> Tensor:
         return self.vessels.values > VESSEL_LEVEL
 
-    @cached_property
+    @lazy
     def centrelines(self) -> tuple[np.ndarray, np.ndarray]:
         """(n, d) points in the middle of the vessels, one in each box of `POINT_CELL` voxels, and the radii there.
 
@@ -196,12 +200,12 @@ class Scan:
         kept = kept[np.argsort(rank_in_box(grid.to_index(points[kept]) + 0.5, 4 * POINT_CELL), kind="stable")]
         return points[kept], radii[kept]
 
-    @cached_property
+    @lazy
     def smooth(self) -> Volume:
         """`work` with less noise."""
         return self.work.blurred(SMOOTHING * self.step)
 
-    @cached_property
+    @lazy
     def edges(self) -> "Scan":
         """A scan of this one's slopes. Its "vessels" are the edges of tissues, which any modality shows alike."""
         smooth = self.smooth
@@ -213,7 +217,7 @@ class Scan:
         other.view, other.allowed = None, self.allowed
         return other
 
-    @cached_property
+    @lazy
     def structure_points(self) -> np.ndarray:
         """(n, d) points where the tissue between the vessels has most detail, the strongest first."""
         coarse = self.smooth.coarsened(2 * self.step)
@@ -230,7 +234,7 @@ class Scan:
     def vessel_points(self) -> np.ndarray:
         return self.centrelines[0]
 
-    @cached_property
+    @lazy
     def _nearest_vessel(self) -> KDTree:
         return KDTree(self.vessel_points)
 
@@ -252,7 +256,7 @@ class Scan:
         nearest = KDTree(centres).query(centres, min(STRETCH, len(centres)))[1].reshape(len(centres), -1)
         return np.median(ratios[nearest], axis=1)
 
-    @cached_property
+    @lazy
     def probes(self) -> Probes:
         """The patches on its vessels by which a registration is judged."""
         points, radii = self.centrelines
@@ -265,7 +269,7 @@ class Scan:
 
 def _with_bright_vessels(fixed: Scan, moving: Scan) -> tuple[Scan, Scan]:
     """Each scan the way round that its skew suggests. Where that is weak, the way in which both match better."""
-    skews = np.array([fixed.polarity, moving.polarity])
+    skews = np.array(on_halves(lambda scan: scan.polarity, (fixed, moving)))
     fixed, moving = (scan.inverted() if skew < 0 else scan for scan, skew in zip((fixed, moving), skews, strict=True))
     if np.abs(skews).min() >= SURE_POLARITY:
         return fixed, moving

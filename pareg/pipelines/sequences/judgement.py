@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from pareg.core.compiled import brief, compiled, inlined
-from pareg.core.lanes import LANES, load, spread, store
+from pareg.pipelines.sequences import tile_checks
 from pareg.pipelines.sequences.features import MIN_EVIDENCE, NOISE_AREA, Features, structure
 from pareg.pipelines.sequences.scan_fit import ScanFit
-from pareg.pipelines.sequences.scan_tiles import COUNT, FF, FX, FY, HXX, HYX, HYY, RF, RR, TRUST, WALL, XX, YX, YY
+from pareg.pipelines.sequences.scan_tiles import COUNT, FF, RF, RR, XX, YX, YY
 
 MIN_MATCH = 0.35
 """A frame is bad below this share of the correlation that its own noise allows."""
@@ -28,8 +27,6 @@ LONE_VESSEL, SAME_PLACES = 0.7, 0.6
 """Slopes that are this `_directed` are one vessel's, which is the same if the tiles' contrasts correlate this well."""
 SOUND_ERROR = 0.9
 """A frame with a larger estimated error, in grains, stays out of the reference."""
-TESTABLE, LOST = 3.0, 0.3
-"""A tile is testable if its match should exceed this many errors, and lost below this share of that match."""
 ROUGH = 0.3
 """The reference shows only noise where the power of its slopes across the lines is more than this share of its own."""
 TORN_ROWS, TORN_SHARE = 2, 0.55
@@ -76,27 +73,6 @@ def _around(values: np.ndarray) -> np.ndarray:
     return cv2.boxFilter(values.astype(np.float32), -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT)
 
 
-@brief
-def _totals(sums: np.ndarray) -> np.ndarray:
-    """The first `LANES` sums, over all tiles."""
-    totals, lanes = np.empty(LANES, np.float32), spread(0.0)
-    for start in range(0, sums.size, sums.shape[2]):
-        lanes += load(sums, start)
-    store(totals, 0, lanes)
-    return totals
-
-
-@brief
-def _void_lines(features: np.ndarray) -> np.ndarray:
-    void = np.ones(len(features), np.bool_)
-    for i in range(len(features)):
-        for s in range(0, features.shape[1], 2 * LANES):
-            if not np.isnan(features[i, s]):
-                void[i] = False
-                break
-    return void
-
-
 def _directed(sums: np.ndarray) -> float:
     """From 0 if the reference's slopes in these tiles point every way, to 1 if they all point one way."""
     yy, yx, xx = (sums[..., k].sum() for k in (YY, YX, XX))
@@ -134,7 +110,7 @@ def _shows_the_same_vessel(fit: ScanFit) -> bool:
 
 def match_of(fit: ScanFit) -> Judgement:
     """The figures of the frame as a whole, at whatever level was compared last."""
-    count, ff, rf, rr = _totals(fit.sums)[[COUNT, FF, RF, RR]].tolist()
+    count, ff, rf, rr = tile_checks.totals(fit.sums)[[COUNT, FF, RF, RR]].tolist()
     match = rf / (ff * rr) ** 0.5 if ff * rr > 1e-12 else 0.0
     evidence = match * (count / NOISE_AREA) ** 0.5
     # Each unknown that is fitted to noise gains about one squared error, and the search as many again.
@@ -145,98 +121,6 @@ def match_of(fit: ScanFit) -> Judgement:
     bad = count < LEAST_SEEN * fit.frame.levels[fit.level].size or (bad and not (overruled and _matches_by_tiles(fit)))
     bad = bool(bad and not _shows_the_same_vessel(fit))
     return replace(Judgement.perfect(fit.frame), match=match, evidence=evidence, bad=bad, error=np.nan, sound=not bad)
-
-
-@brief
-def _by_cells(sums: np.ndarray, terms: np.ndarray, testable: np.ndarray, grain: int) -> tuple[np.ndarray, float, float]:
-    """Over cells of two by two tiles: each one's correlation; the shift in pixels that they still ask for, less what
-    noise explains; and the trusted curvature of all."""
-    rows, columns = testable.shape
-    local = np.empty(((rows + 1) // 2, (columns + 1) // 2), np.float32)
-    asked = noise = information = 0.0
-    weights, prior = 1e-20, 1 / grain**2
-    for cell_row in range(len(local)):
-        for cell_column in range(local.shape[1]):
-            yy = yx = xx = fy = fx = ff = rf = rr = tested = trust = 0.0
-            for i in range(2 * cell_row, min(2 * cell_row + 2, rows)):
-                for j in range(2 * cell_column, min(2 * cell_column + 2, columns)):
-                    yy, yx, xx = yy + terms[i, j, HYY], yx + terms[i, j, HYX], xx + terms[i, j, HXX]
-                    fy, fx, tested = fy + terms[i, j, FY], fx + terms[i, j, FX], tested + testable[i, j]
-                    ff, rf, rr = ff + sums[i, j, FF], rf + sums[i, j, RF], rr + sums[i, j, RR]
-                    trust += terms[i, j, WALL]
-                    information += terms[i, j, TRUST] * (terms[i, j, HYY] + terms[i, j, HXX]) / 2
-            local[cell_row, cell_column] = rf / np.sqrt(ff * rr + 1e-20) if tested else np.nan
-            area = (yy + prior) * (xx + prior) - yx * yx
-            weight = ((yy * xx - yx * yx) / area) ** 2  # near 1 where the cell can tell a shift in any direction
-            y, x = (xx + prior) * fy - yx * fx, (yy + prior) * fx - yx * fy
-            weight *= min(trust / 2, 1)  # walls that moved by themselves ask for nothing
-            asked += weight * np.sqrt(y * y + x * x) / area
-            noise, weights = noise + weight * np.sqrt((yy + xx + 2 * prior) / area), weights + weight
-    # Under noise alone, cells ask for about 0.7 of their standard error, give or take.
-    return local, np.sqrt(max(asked**2 - (0.5 + 1 / np.sqrt(weights)) * noise**2, 0.0)) / weights, information + 1e-12
-
-
-@brief
-def _gains_and_misfits(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which tiles lie on the reference; the gains of those where that has contrast; and the misfits of all of them."""
-    tiles, fullest, power, count = sums.reshape(-1, sums.shape[2]), 0.0, 0.0, 0
-    seen, gains, misfits = np.empty(len(tiles), np.bool_), np.empty(len(tiles)), np.empty(len(tiles))
-    for i in range(len(tiles)):
-        fullest = max(fullest, tiles[i, COUNT])
-    for i in range(len(tiles)):
-        seen[i] = tiles[i, COUNT] >= fullest / 2
-        if seen[i]:
-            misfits[count] = (tiles[i, FF] - max(tiles[i, RF], 0) ** 2 / (tiles[i, RR] + 1e-20)) / tiles[i, COUNT]
-            power, count = power + tiles[i, RR], count + 1
-    contrasted = 0
-    for i in range(len(tiles)):
-        if seen[i] and tiles[i, RR] >= power / count / 4:
-            gains[contrasted], contrasted = tiles[i, RF] / (tiles[i, RR] + 1e-20), contrasted + 1
-    return seen.reshape(sums.shape[:2]), gains[:contrasted], misfits[:count]
-
-
-@inlined
-def _neighbours(index: int, count: int) -> range:
-    return range(np.uint32(max(index - 1, 0)), np.uint32(min(index + 2, count)))
-
-
-@compiled
-def _test_tiles(
-    sums: np.ndarray, seen: np.ndarray, gain: float, noise: float, rough: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which tiles are testable, and which of these are astray. Then for each row: how many are testable, the sum of
-    their correlations, and the mean of these together with the next rows'."""
-    (rows, columns), by_row = seen.shape, np.zeros((3, len(seen)))
-    testable, astray = np.zeros(seen.shape, np.bool_), np.zeros(seen.shape, np.bool_)
-    for row in range(rows):
-        for column in range(columns):
-            if seen[row, column] and gain**2 * sums[row, column, RR] > TESTABLE**2 * NOISE_AREA * noise:
-                slopes = power = np.float32(0)
-                for y in _neighbours(row, rows):
-                    for x in _neighbours(column, columns):
-                        slopes, power = slopes + sums[y, x, YY], power + sums[y, x, RR]
-                testable[row, column] = slopes < rough * power
-    for row in range(rows):
-        for column in range(columns):
-            if not testable[row, column]:
-                continue
-            tile = sums[row, column]
-            by_row[0, row] += 1
-            by_row[1, row] += tile[RF] / np.sqrt(tile[FF] * tile[RR] + 1e-20)
-            # A vessel that has emptied is lost too, but tissue that lies elsewhere leaves the frame its contrast.
-            if tile[RF] < LOST * gain * tile[RR] and tile[FF] - noise * tile[COUNT] > LOST * gain**2 * tile[RR]:
-                lost = tested = 0
-                for y in _neighbours(row, rows):
-                    for x in _neighbours(column, columns):
-                        tested += testable[y, x]
-                        lost += testable[y, x] and sums[y, x, RF] < LOST * gain * sums[y, x, RR]
-                astray[row, column] = lost > 0.75 * tested
-    for row in range(rows):
-        count = agreed = 0.0
-        for y in _neighbours(row, rows):
-            count, agreed = count + by_row[0, y], agreed + by_row[1, y]
-        by_row[2, row] = agreed / max(count, 1)
-    return testable, astray, by_row
 
 
 def _ranked(values: np.ndarray, share: float) -> float:
@@ -260,24 +144,10 @@ def _is_torn(fit: ScanFit, rows: slice) -> bool:
     return shown > fit.frame.structure / 2 and not along_vessel and not _differs_at_walls(fit.sums[rows])
 
 
-@brief
-def _empty_lines(lines: np.ndarray, suspect: np.ndarray, gain: float, noise: float, samples: int) -> np.ndarray:
-    """From `line_sums`: which suspect lines can be tested, and which of these show nothing. Each has its neighbours."""
-    found = np.zeros((2, len(lines)), np.bool_)
-    for i in range(len(lines)):
-        if suspect[i]:
-            before, after = lines[abs(i - 1)], lines[i + 1 if i + 1 < len(lines) else i - 1]
-            ff, rf = (before[4] + lines[i, 4] + after[4]) / 3, (before[5] + lines[i, 5] + after[5]) / 3
-            rr = (before[6] + lines[i, 6] + after[6]) / 3
-            found[0, i] = gain**2 * 3 * rr > (2 * TESTABLE) ** 2 * NOISE_AREA * noise
-            found[1, i] = found[0, i] and rf < LOST / 2 * gain * rr and ff < 2 * noise * samples
-    return found
-
-
 def _dark_lines(fit: ScanFit, suspect: np.ndarray, gain: float, noise: float) -> np.ndarray:
     """Among these lines, those that show nothing where the reference shows much. A vessel's lines are not dim."""
     lines, samples = fit.compare_lines(fit.jitter, suspect), fit.frame.levels[0].shape[1]
-    testable, empty = _empty_lines(lines, suspect, gain, noise, samples)
+    testable, empty = tile_checks.empty_lines(lines, suspect, gain, noise, samples)
     if not np.count_nonzero(empty):
         return empty
     dim = fit.frame.brightness <= _ranked(fit.frame.brightness, 0.6)
@@ -298,15 +168,17 @@ def judge(fit: ScanFit) -> Judgement:
     if whole.bad:
         cells = [(n + 1) // 2 for n in fit.sums.shape[:2]]
         return replace(whole, error=np.nan if fit.frame.blank else np.inf, local=np.full(cells, np.nan, np.float32))
-    count, ff, rr, yy = _totals(fit.sums)[[COUNT, FF, RR, YY]].tolist()
-    seen, gains, misfits = _gains_and_misfits(fit.sums)
+    count, ff, rr, yy = tile_checks.totals(fit.sums)[[COUNT, FF, RR, YY]].tolist()
+    seen, gains, misfits = tile_checks.gains_and_misfits(fit.sums)
     gain, noise = max(_ranked(gains, 0.5), 1e-6), _ranked(misfits, 0.5) + 2e-3 * ff / count
-    testable, astray, (tested, agreed, pooled) = _test_tiles(fit.sums, seen, gain, noise, max(ROUGH, 1.3 * yy / rr))
-    local, asked, information = _by_cells(fit.sums, fit.terms, testable, grain)
+    testable, astray, (tested, agreed, pooled) = tile_checks.tested_tiles(
+        fit.sums, seen, gain, noise, max(ROUGH, 1.3 * yy / rr)
+    )
+    local, asked, information = tile_checks.by_cells(fit.sums, fit.terms, testable, grain)
 
     enough, lines = 4 * tested >= testable.shape[1], fit.model.scales[0].tile[0]
     usual, torn = _ranked(pooled, 0.85), np.zeros(len(finest), bool)
-    damaged = _void_lines(finest)
+    damaged = tile_checks.void_lines(finest)
     if (poor := enough & (agreed < 0.8 * usual * tested)).any():
         damaged |= _dark_lines(fit, np.convolve(poor, [True] * 3)[1:-1].repeat(lines)[: len(finest)], gain, noise)
     dark = damaged.copy()
