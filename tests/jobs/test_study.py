@@ -54,7 +54,7 @@ def cohort(tmp_path_factory):
         manifest += f"{name},{name[0]},{name}.npy,{name}_sO2.npy,{date},{'rois.json' * (name == 'a0')}\n"
     (folder / "b2.npy").write_bytes(b"damaged")
     (folder / "rois.json").write_text(json.dumps(PLACES))
-    batch(folder, manifest)
+    batch(folder, manifest, report=False)
     return folder
 
 
