@@ -56,16 +56,16 @@ def _best(source: np.ndarray, other: np.ndarray, y: int, x: int) -> tuple[float,
 
 def _distances(first: np.ndarray, second: np.ndarray) -> list[float]:
     """For each patch of the first that both saw: how far away the second shows it, or 0."""
-    padded, distances = [np.pad(np.nan_to_num(frame), 2 * REACH) for frame in (first, second)], []
+    (source, other), distances = (np.pad(np.nan_to_num(frame), 2 * REACH) for frame in (first, second)), []
     for y, x in _corners(first):
         if np.isnan(second[y : y + SIDE, x : x + SIDE]).any():
             continue
         here, distance = agreement(first[y : y + SIDE, x : x + SIDE], second[y : y + SIDE, x : x + SIDE])[0], 0.0
         if here < IN_PLACE:
-            there, (down, across) = _best(*padded, y, x)
+            there, (down, across) = _best(source, other, y, x)
             if there > FOUND and 1 - there < BETTER * (1 - here):
                 # What only resembles the patch has its own match in the first frame, in its own place.
-                back = _best(*padded[::-1], y + down, x + across)[1]
+                back = _best(other, source, y + down, x + across)[1]
                 distance = float(np.hypot(down, across)) * (max(abs(back[0] + down), abs(back[1] + across)) <= 1)
         distances.append(distance)
     return distances

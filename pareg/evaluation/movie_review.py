@@ -21,6 +21,7 @@ from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_e
 from pareg.evaluation.motion_left import motion_left
 from pareg.evaluation.movie_verdict import FrameFigures
 from pareg.pipelines.sequences.frames import rescaled
+from pareg.pipelines.sequences.line_offsets import estimate_offsets, find_line_axis
 
 SHOWN_FRAMES, SCORED_FRAMES = 64, 5
 JITTER_FRAMES, SEARCHED_FRAMES = 3, 8
@@ -120,6 +121,9 @@ class MovieReview:
         for number in _evenly(self.shown, JITTER_FRAMES).tolist():
             lined = self.motion(number).lines.correct(self.frame["before"](number)[None, None])[0, 0].numpy()
             found.append(max(jitter_left(lined, axis) for axis in (0, 1)))
+            if self.line_axis is None and find_line_axis(frame := torch.from_numpy(lined)[None, None]) is not None:
+                zigzags = (estimate_offsets(frame, axis).dense((8, 8)).abs().mean() for axis in (0, 1))
+                found[-1] = np.hypot(found[-1], float(max(zigzags)) / 2)
         return float(np.mean(found))
 
     def _motion_left(self) -> float:
@@ -167,9 +171,9 @@ class MovieReview:
         return _by_stage(lambda stage: movie_metrics.ssim_by_interval(thumbnails[stage], self.shown))
 
     def metrics(self) -> dict[str, Any]:
-        parts = [*(partial(self._scores, stage) for stage in STAGES), self._line_scores, self._jitter_left]
-        found: list[Any] = in_threads(lambda part: part(), [*parts, self._motion_left, self._determinants])
-        *whole, lines, jitter, left, determinants = found
+        parts: list[Callable[[], Any]] = [partial(self._scores, stage) for stage in STAGES]
+        parts += [self._line_scores, self._jitter_left, self._motion_left, self._determinants]
+        *whole, lines, jitter, left, determinants = in_threads(lambda part: part(), parts)
         scores = {stage: own | lines[stage] for stage, own in zip(STAGES, whole, strict=True)}
         spread = jacobian_spread(determinants)
         for stage in STAGES if len(self.shown) > 1 else ():

@@ -10,6 +10,8 @@ import torch
 from scipy import ndimage, special
 
 import pareg
+from pareg.core.motion import Motion
+from pareg.evaluation.phantoms import Ear
 
 Y, X = np.mgrid[:96, :224].astype(float)
 _NOISE = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(500, 800)), 3.5)
@@ -150,6 +152,23 @@ def test_a_second_layer_that_moves_by_itself_is_not_ok():
     frames = film(shaken(10), scene=lambda y, x, number: seen_at(y, x) * (X < 130))[0]
     other = film(shaken(20)[10:] * 2, scene=lambda y, x, number: seen_at(y + 150, x) * (np.hypot(Y - 48, X - 90) < 40))
     assert pareg.stabilize(frames * (np.hypot(Y - 48, X - 90) > 40) + other[0]).result.verdict != "ok"
+
+
+def test_a_lag_that_sets_in_after_a_live_start_is_corrected():
+    parts = [film(shaken(3), lag=lag) for lag in (0, 2)]
+    frames, tissue = (np.concatenate(part) for part in zip(*parts, strict=True))
+    stabilizer = pareg.Stabilizer()
+    motion = Motion.joined([stabilizer.correct(frame[None]).motion for frame in frames])
+    assert (error(motion, tissue) < 0.1, stabilizer.line_axis) == (True, 0)
+
+
+def test_return_lines_that_are_left_offset_count_as_error():
+    assert pareg.stabilize(film(shaken(), lag=3)[0], lines="none").result.estimated_error > 1
+
+
+def test_a_small_frame_does_not_slide_along_its_wide_vessels():
+    movie = Ear(2, (128, 160), density=2).movie(8)
+    assert movie.error(run(movie.frames).motion) < 0.3
 
 
 def test_a_faint_movie_is_registered():

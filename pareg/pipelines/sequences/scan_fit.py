@@ -13,7 +13,7 @@ from pareg.pipelines.sequences.atlas import View
 from pareg.pipelines.sequences.features import Features
 from pareg.pipelines.sequences.scan_descent import Images, Steps, descend
 from pareg.pipelines.sequences.scan_model import BEND, GROUPS, SCAN_ACROSS, SCAN_ALONG, TURN, ZOOM, ScanModel
-from pareg.pipelines.sequences.strips import flattened, strip_shifts
+from pareg.pipelines.sequences.strips import flattened, strip_shifts, whole_shift
 
 STEPS = (Steps(1, 4, 0.25), Steps(1, 4, 0.25), Steps(2, 8, 0.2))
 """At each level."""
@@ -77,12 +77,15 @@ class ScanFit:
     lines: np.ndarray = field(init=False)
     """The `line_sums` that were taken last."""
 
-    def start(self) -> None:
-        """Set the unknowns `x` from the strips' shifts."""
-        pixel = self.model.scales[-1].pixel
-        lines, shifts = strip_shifts(
-            flattened(self.frame.levels[-1]), self.view.flat, np.full(2, self.view.margin // pixel)
-        )
+    def start(self, whole: bool = False) -> None:
+        """Set the unknowns `x` from the strips' shifts, or from that of the `whole` frame on a finer level."""
+        level = max(len(self.model.scales) - 1 - whole, 0)
+        pixel, features = self.model.scales[level].pixel, self.frame.levels[level]
+        margin = self.view.margin // pixel
+        if whole:
+            lines, shifts = np.zeros(1), whole_shift(features, self.view.levels[level], margin)[None]
+        else:
+            lines, shifts = strip_shifts(flattened(features), self.view.flat, np.full(2, margin))
         self.x = self.model.shifted((lines + 0.5) * pixel - 0.5, shifts * pixel)
         self._usual, self.variances = self.variances, self.variances * LOOSENING
         bends = np.square(np.diff(self.x[self.model.unknowns.scanner], 2)).mean(1)

@@ -25,6 +25,8 @@ STRAY, STRAY_ANGLE = 3.0, 0.02
 """A new view is made once a frame lies this many of the coarsest pixels, or radians, from the last."""
 SUSPECT = 0.7
 """A frame that matches less than this share of the usual is also sought in the whole map."""
+POOR = 0.4
+"""A fit with a larger estimated error, in grains, may have started in the wrong place."""
 TURN_SEARCHES = (1, 2, 4, 8, 16, 32)
 """Every turn is tried for the first frame, after these numbers of lost ones, and then at each multiple of the last."""
 
@@ -74,9 +76,9 @@ class ScanTracker:
         place = fit.view.place + fit.view.pose[:, :2] @ motion.scanner[:, 1:-1].mean(1)
         return Placement(motion, fit.jitter, judgement, fit.view.angle + self.model.turn(fit.x), place, fit.variances)
 
-    def _fitted(self, frame: Features, view: View, roughly: bool) -> Placement:
+    def _fitted_from(self, frame: Features, view: View, roughly: bool, whole: bool) -> Placement:
         fit = ScanFit(self.model, frame, view, self.variances, self.stiffness)
-        fit.start()
+        fit.start(whole)
         if roughly:
             fit.settle(len(self.model.scales) - 1)
             return self._placement(fit, match_of(fit))
@@ -84,6 +86,15 @@ class ScanTracker:
         if self.jitters:
             fit.follow_jitter()
         return self._placement(fit, judge(fit))
+
+    def _fitted(self, frame: Features, view: View, roughly: bool) -> Placement:
+        """Short strips that hold little but a wide vessel slide along it, so a poor fit is tried from another start."""
+        found = self._fitted_from(frame, view, roughly, False)
+        if not found.judgement.error > POOR * self.model.grain:
+            return found
+        other = self._fitted_from(frame, view, roughly, True)
+        better = other.judgement.error < found.judgement.error and other.judgement.match > found.judgement.match
+        return other if better else found
 
     def _turns(self) -> np.ndarray:
         from pareg.pipelines.pairs.start import PoseSearch

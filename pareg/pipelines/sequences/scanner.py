@@ -30,6 +30,7 @@ ALIKE, DECISIVE = 6.0, 1.6
 """Two images are alike if their best shift has this evidence; a reversal must multiply it by the second number."""
 LEAST_COMPARED = 4000
 """Fewer pixels of features cannot give that evidence."""
+FEW_FRAMES = 3
 WIDE = 2.0
 """Without other evidence, lines are rows, except in frames that are this many times as wide as high."""
 
@@ -57,6 +58,8 @@ class Scanner:
     interference: bool = False
     constant: np.ndarray | None = None
     """The values of pixels that never change, such as a mask or a burnt-in label, and NaN elsewhere."""
+    may_lag: bool = False
+    """Whether too few frames were seen to say that return lines are not offset. Each frame then says so itself."""
     pattern: np.ndarray | None = None
     """The part of the features that stays with the scanner."""
 
@@ -80,7 +83,11 @@ class Scanner:
 
     def prepare(self, image: np.ndarray, flips: Flips = FORWARD) -> Prepared:
         features, brightness = self.stored_features(image)
-        offsets = offset_field([fit_lag(features)], self.axis, image.shape) if self.lagging else None
+        offsets = None
+        if self.lagging or self.may_lag:
+            lag = fit_lag(features)
+            lag.coefficients[:] *= self.lagging or lag.evidence > MIN_EVIDENCE
+            offsets = offset_field([lag], self.axis, image.shape)
         lines = Lines(self.axis, offsets, self.sweep, None, self.reversed_lines, torch.tensor([flips]))
         brightness = brightness[::-1] if flips[1 - self.axis] else brightness
         return Prepared(image, lines, Features(lines.put_right(features, 0), brightness, self.grain))
@@ -190,4 +197,5 @@ def examine(images: Sequence[np.ndarray], axes: Sequence[int], reversal: Reversa
     rows, columns = images[0].shape
     scanner = Scanner(int(columns < WIDE * rows), sweep=sweep, constant=_constant(images))
     scanner = replace(scanner, interference=any(has_interference(as_rows(image, 1)) for image in images[:2]))
-    return _with_grain(_with_lines(scanner, images, axes, reversal) if axes else scanner, images)
+    scanner = _with_grain(_with_lines(scanner, images, axes, reversal) if axes else scanner, images)
+    return replace(scanner, may_lag=bool(axes) and len(images) <= FEW_FRAMES)

@@ -122,6 +122,7 @@ class Stabilizer:
         self._reach = self.threads
         """How many frames to estimate on the chance that none of them changes the reference."""
         self._prepared: dict[int, Prepared] = {}
+        self._lagged = False
         self._provisional: list[np.ndarray] = []
 
     @property
@@ -129,7 +130,7 @@ class Stabilizer:
         """The axis along which return lines are shifted, if they are."""
         if self.scanner is None:
             return LINE_AXES.get(self.lines)
-        return self.scanner.axis if self.scanner.lagging else None
+        return self.scanner.axis if self.scanner.lagging or self._lagged else None
 
     def described(self) -> dict[str, Any]:
         """The method and all settings as plain values."""
@@ -240,6 +241,7 @@ class Stabilizer:
                     turned = self._turned_round(frame) if estimate.quality.bad and not frame.features.blank else None
                     frame, estimate = turned or (frame, estimate)
                     estimates.append(estimate)
+                    self._lagged = self._lagged or bool(frame.lines.offsets and not frame.lines.offsets.is_zero())
                     del self._prepared[self._count]
                     self._count += 1
                     self._undecided = max(self._undecided - (not frame.features.blank), 0)

@@ -1,5 +1,6 @@
 """The start of a fit: a whole-pixel shift for each strip of lines, on the coarsest features."""
 
+import cv2
 import numpy as np
 
 from pareg.core.compiled import compiled
@@ -66,7 +67,7 @@ def _scores(frame: np.ndarray, view: np.ndarray, top: int, left: int) -> np.ndar
 @compiled
 def _best_path(scores: np.ndarray) -> np.ndarray:
     """Viterbi's path through the strips, at a cost for each pixel of city-block distance. Overwrites `scores`."""
-    peaks = 0.0
+    peaks = np.float32(0)
     for strip in range(len(scores)):
         peak = np.float32(0)
         for score in scores[strip].ravel():
@@ -104,6 +105,12 @@ def _best_path(scores: np.ndarray) -> np.ndarray:
                     best, best_y, best_x = value, y, x
         path[strip, 0], path[strip, 1], last_y, last_x = best_y - REACH, best_x - REACH, best_y, best_x
     return path
+
+
+def whole_shift(frame: np.ndarray, view: np.ndarray, margin: int) -> np.ndarray:
+    """The one shift that suits a whole frame best, if that begins at this `margin` of the view."""
+    scores = cv2.matchTemplate(flattened(view), flattened(frame), cv2.TM_CCORR)
+    return np.array(cv2.minMaxLoc(scores)[3][::-1], float) - margin
 
 
 def strip_shifts(frame: np.ndarray, view: np.ndarray, corner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
