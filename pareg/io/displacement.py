@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from pareg.core.deformation import Deformation
 from pareg.core.grid import Grid
 from pareg.core.image import Image
-from pareg.core.resample import source_indices
+from pareg.core.resample import for_each_slab
 from pareg.core.sampling import identity_index
 from pareg.io import itk
 from pareg.io.formats import suffix
@@ -17,8 +18,14 @@ FIELD_FORMATS = (".nii", ".nii.gz", ".nrrd", ".mha")
 
 def write_field(path: Path, deformation: Deformation, grid: Grid) -> None:
     """At every voxel of `grid`. NIfTI gets five dimensions and the vector intent, as ANTs needs."""
-    steps = source_indices(deformation, grid, grid).sub_(identity_index(grid.shape))
-    field = steps.movedim(0, -1).numpy() @ grid.linear.T.astype(np.float32)
+    field = np.empty((*grid.shape, grid.ndim), np.float32)
+
+    def fill(slab: slice, index: torch.Tensor) -> None:
+        steps = index[0] - identity_index(tuple(index.shape[2:]))
+        steps[0] -= slab.start
+        field[slab] = steps.movedim(0, -1).numpy() @ grid.linear.T
+
+    for_each_slab(fill, deformation, grid, grid, torch.device("cpu"))
     image = Image(np.moveaxis(field, -1, 0), grid)
     if suffix(path).startswith(".nii"):
         from pareg.io import nifti
