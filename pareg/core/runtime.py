@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -175,6 +175,21 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
         future = helper.submit(_in_this_mode(work))
         yield
         future.result()
+
+
+def one_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    """`work` on each item in order, always on the next one while the caller uses the last."""
+    threads, coming = torch.get_num_threads(), None
+    if threads == 1:
+        yield from map(work, items)
+        return
+    with _halves(threads, 1) as helper:
+        for item in items:
+            ready, coming = coming, helper.submit(work, item)
+            if ready is not None:
+                yield ready.result()
+        if coming is not None:
+            yield coming.result()
 
 
 class Replay:

@@ -1,7 +1,7 @@
 """`pareg stabilize`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -13,7 +13,7 @@ import torch
 
 from pareg.core.errors import InputError
 from pareg.core.motion import Motion, move_frames, run_length
-from pareg.core.runtime import library_call, meanwhile
+from pareg.core.runtime import library_call, meanwhile, one_ahead
 from pareg.core.scan_field import ScanField
 from pareg.evaluation.movie_review import MovieReview
 from pareg.io.formats import ImageLike, check_writable, path_of
@@ -169,7 +169,8 @@ def stabilize_case(
         if first is None and reference is not None:
             case = replace(case, inputs=[*case.inputs, Input.of("reference", reference)])
         spans = raw.runs("stabilizing", run_length(raw.frame_shape, stabilizer.device))
-        runs: Iterable[Estimated] = (stabilizer.estimated(raw.read(*span)) for span in spans)
+        read = passes.enter_context(closing(one_ahead(lambda span: raw.read(*span), spans)))
+        runs: Iterable[Estimated] = map(stabilizer.estimated, read)
         if canvas == "union":
             corner, runs = passes.enter_context(on_union(raw, stabilizer, folder))
         outcome = write_movie(case, stabilizer, runs, folder, format=format, reference_frame=first, corner=corner)

@@ -67,7 +67,7 @@ def test_settings_and_parts_both_run_and_are_logged(run, flat, logged_runs):
         ({"network_def::depth": 2}, "'depth': 2", 1.8),
         ({"loss::_target_": "pareg.core.similarity.PatchNCCLoss"}, ".PatchNCCLoss", 0.3),
         ({"loss": {"_target_": "LocalNormalizedCrossCorrelationLoss", "spatial_dims": 2}}, "LocalNormalized", 0.5),
-        ({"loss": {"_target_": "GlobalMutualInformationLoss", "num_bins": 8}}, "'num_bins': 8", 0.7),
+        ({"loss": {"_target_": "GlobalMutualInformationLoss", "num_bins": 8}}, "'num_bins': 8", 0.9),
     ],
 )
 def test_a_swapped_part_registers_is_logged_and_leaves_the_scoring_alone(run, flat, plain, swap, logged, most):

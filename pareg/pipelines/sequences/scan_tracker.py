@@ -76,12 +76,12 @@ class ScanTracker:
         place = fit.view.place + fit.view.pose[:, :2] @ motion.scanner[:, 1:-1].mean(1)
         return Placement(motion, fit.jitter, judgement, fit.view.angle + self.model.turn(fit.x), place, fit.variances)
 
-    def _fitted_from(self, frame: Features, view: View, roughly: bool, whole: bool) -> Placement:
+    def _started(self, frame: Features, view: View, whole: bool = False) -> ScanFit:
         fit = ScanFit(self.model, frame, view, self.variances, self.stiffness)
         fit.start(whole)
-        if roughly:
-            fit.settle(len(self.model.scales) - 1)
-            return self._placement(fit, match_of(fit))
+        return fit
+
+    def _finished(self, fit: ScanFit) -> Placement:
         self.refine(fit)
         if self.jitters:
             fit.follow_jitter()
@@ -89,12 +89,16 @@ class ScanTracker:
 
     def _fitted(self, frame: Features, view: View, roughly: bool) -> Placement:
         """Short strips that hold little but a wide vessel slide along it, so a poor fit is tried from another start."""
-        found = self._fitted_from(frame, view, roughly, False)
-        if not found.judgement.error > POOR * self.model.grain:
+        fit = self._started(frame, view)
+        if roughly:
+            fit.settle(len(self.model.scales) - 1)
+            return self._placement(fit, match_of(fit))
+        if not (found := self._finished(fit)).judgement.error > POOR * self.model.grain:
             return found
-        other = self._fitted_from(frame, view, roughly, True)
-        better = other.judgement.error < found.judgement.error and other.judgement.match > found.judgement.match
-        return other if better else found
+        other = self._finished(self._started(frame, view, whole=True))
+        # A lone vessel that has changed matches poorly everywhere, and a little better wherever one wall fits.
+        matches = other.judgement.match > max(found.judgement.match, SUSPECT * self.usual_match)
+        return other if matches and other.judgement.error < found.judgement.error else found
 
     def _turns(self) -> np.ndarray:
         from pareg.pipelines.pairs.start import PoseSearch
