@@ -16,7 +16,7 @@ from common import print_hardware, print_table, write_pair
 
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 
-LONG_FRAMES = 1600
+LONG_FRAMES = 4000
 
 
 def seconds(arguments: list, runs: int, cores: int | None = None) -> float:

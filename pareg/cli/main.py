@@ -1,5 +1,6 @@
 """Running a command, and turning its outcome into a few lines and an exit status."""
 
+import atexit
 import os
 import signal
 import sys
@@ -10,7 +11,7 @@ import pareg
 from pareg.cli import summaries
 from pareg.cli.parser import parse
 from pareg.core.errors import InputError, cause
-from pareg.core.process import one_job
+from pareg.core.process import leave, one_job
 
 DONE, UNFINISHED, BAD_INPUT, FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -41,6 +42,8 @@ def main(arguments: Sequence[str]) -> int:
 def run() -> None:
     """The entry point of the `pareg` command."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's stop also cleans up
+    status: int | None = None
+    atexit.register(lambda: status is None or leave(status))  # first, so that it runs after the libraries' own
     with one_job():
         status = main(sys.argv[1:])
     sys.exit(status)

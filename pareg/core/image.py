@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from pareg.core.errors import InputError
 from pareg.core.filters import gaussian, resize
 from pareg.core.grid import Grid
 from pareg.core.labels import is_label_map
+from pareg.core.lazy import lazy
 from pareg.core.sampling import sample
 
 Kind = Literal["image", "labels", "colour"]
@@ -41,7 +41,7 @@ class Image:
         """The values with a channel axis, also where there is only one."""
         return self.values if self.values.ndim > self.grid.ndim else self.values[None]
 
-    @cached_property
+    @lazy
     def kind(self) -> Kind:
         return "colour" if self.colour else "labels" if is_label_map(self.values) else "image"
 

@@ -22,3 +22,10 @@ def one_job() -> Iterator[None]:
     gc.set_threshold(100_000)  # importing torch makes so many objects that the usual 700 costs a fifth of a second
     yield
     gc.freeze()  # or the exit would spend half a second collecting the libraries' objects
+
+
+def leave(status: int) -> None:
+    """End the process without taking the libraries apart, which takes a fifth of a second."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    os._exit(status)

@@ -24,7 +24,7 @@ from pareg.pipelines.sequences.frames import rescaled
 from pareg.pipelines.sequences.line_offsets import estimate_offsets, find_line_axis
 
 SHOWN_FRAMES, SCORED_FRAMES = 64, 5
-JITTER_FRAMES, SEARCHED_FRAMES = 3, 8
+JITTER_FRAMES, SEARCHED_FRAMES = 3, 9
 THUMBNAIL_PIXELS = 90_000
 STAGES = ("before", "after")
 
@@ -59,13 +59,16 @@ class MovieReview:
         self.quality, self.bad, self.shifts = self.figures.quality, self.figures.bad, self.figures.shifts
         good = np.flatnonzero(~self.bad) if not self.bad.all() else np.arange(len(self.bad))
         self.first = int(good[0]) if self.reference is None else self.reference
+        self._motions: dict[int, Motion] = {}
         self.shown = good[:: -(-len(good) // SHOWN_FRAMES)]
         self.scored = _evenly(good[good != self.first], SCORED_FRAMES)
         factor = np.ceil(np.sqrt(self.grid.size / THUMBNAIL_PIXELS))
         self.small = tuple(max(round(n / factor), 2) for n in self.grid.shape)
 
     def motion(self, number: int) -> Motion:
-        return self.motions(number, number + 1)
+        if number not in self._motions:
+            self._motions[number] = self.motions(number, number + 1)
+        return self._motions[number]
 
     def marks(self, number: int) -> np.ndarray | None:
         """Which pixels of a line-corrected frame are dark or torn, if any are."""
@@ -128,10 +131,11 @@ class MovieReview:
 
     def _motion_left(self) -> float:
         numbers = _evenly(self.shown[np.isfinite(self.figures.error[self.shown])], SEARCHED_FRAMES).tolist()
-        frames = [
-            np.where(self.motion(n).coverage(self.qualities(n, n + 1))[0] == SOUND, self.frame["after"](n), np.nan)
-            for n in numbers
-        ]
+        frames = []
+        for number in numbers:
+            quality = self.qualities(number, number + 1) if self.figures.damaged[number] else None
+            sound = self.motion(number).coverage(quality)[0] == SOUND
+            frames.append(np.where(sound, self.frame["after"](number), np.nan))
         return motion_left(frames, self.grain) if frames else 0.0
 
     def _line_scores(self) -> dict[str, dict[str, float | None]]:
