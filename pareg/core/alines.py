@@ -1,6 +1,7 @@
-"""A-lines, their envelopes and the depth of their peaks, and how weak a signal may be."""
+"""A-lines, their envelopes and the depth of their peaks; a background's offset, and how weak a signal may be."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ GATE = 2.5
 NOISE_LEVEL, NOISE_PEAKS, FAINTEST = 8.0, 5.0, 0.01
 """In its own deviations, the highest mean of rectified noise and its highest peaks above that; and the share of the
 brightest vessels below which nothing counts, even without noise."""
+LEAST_OFFSET, EVEN = 0.001, 0.05
+"""An offset below this share of the brightest vessels does no harm. Lit tissue varies by more than the second one."""
 
 
 def deviation(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndarray:
@@ -115,22 +118,59 @@ def peak_depths(envelope: np.ndarray) -> np.ndarray:
     return (peak + np.divide(after - before, 2 * bend, out=np.zeros_like(bend), where=inner))[:, 0].astype(np.float32)
 
 
-def weakest_signal(amplitudes: np.ndarray) -> float:
-    """The least amplitude that noise does not explain, in (..., rows, columns) images.
+class _Background(NamedTuple):
+    """Of the darkest quarter of an image's blocks of 4 by 4 pixels; blocks without data, or of zeros, aside."""
 
-    Noise is read off the darkest quarter of their blocks of 4 by 4 pixels; blocks without data, or of zeros, aside.
-    """
+    level: float = 0.0
+    noise: float = 0.0
+    texture: float = 0.0
+    """The deviation from block to block."""
+    peak: float = 0.0
+    """Of the whole image."""
+    blanks: bool = False
+    """Whether many blocks are of zeros."""
+
+
+def _background(amplitudes: np.ndarray) -> _Background:
     rows, columns = (size // 4 for size in amplitudes.shape[-2:])
+    if not rows * columns:
+        return _Background()
     blocks = amplitudes[..., : 4 * rows, : 4 * columns].reshape(-1, rows, 4, columns, 4).swapaxes(2, 3)
     blocks = blocks.reshape(-1, 4, 4)[:: blocks.size // 2_000_000 | 1].astype(np.float32)
     blocks = blocks[np.isfinite(blocks).all((1, 2))]
     filled = blocks[blocks.any((1, 2))]
     if not len(filled):
-        return 0.0
+        return _Background()
     # Chosen by other rows than are read, or the choice would favour quiet noise.
     brightness, peak = np.abs(filled[:, ::2]).sum((1, 2)), float(np.percentile(filled, 99.9))
     dark = filled[brightness <= np.percentile(brightness, 25), 1::2]
-    noise = float(deviation(dark[..., 2:] - dark[..., :2])) / np.sqrt(2)
-    weakest = min(float(np.median(dark)), NOISE_LEVEL * noise) + NOISE_PEAKS * noise
-    cleared = len(filled) < 0.9 * len(blocks) and weakest > peak / 2  # the background has been set to zero already
-    return max(0 if cleared else float(weakest), FAINTEST * peak)
+    level, noise = float(np.median(dark)), float(deviation(dark[..., 2:] - dark[..., :2]) / np.sqrt(2))
+    texture = float(deviation(np.median(dark, (1, 2)) - level))
+    return _Background(level, noise, texture, peak, len(filled) < 0.9 * len(blocks))
+
+
+def weakest_signal(amplitudes: np.ndarray) -> float:
+    """The least amplitude that noise does not explain, in (..., rows, columns) images."""
+    level, noise, _, peak, blanks = _background(amplitudes)
+    weakest = min(level, NOISE_LEVEL * noise) + NOISE_PEAKS * noise
+    cleared = blanks and weakest > peak / 2  # the background has been set to zero already
+    return max(0 if cleared else weakest, FAINTEST * peak)
+
+
+def background_offsets(channels: np.ndarray) -> np.ndarray:
+    """What a digitizer has added to each of (wavelengths, ..., rows, columns) amplitudes, which would bias their ratio.
+
+    An offset is a floor clear of the noise, even, and alike at all wavelengths. Bright tissue has texture.
+    """
+    level, noise, texture, peak, blanks = np.transpose([_background(channel) for channel in channels])
+    raised = level > np.maximum(NOISE_LEVEL * noise, LEAST_OFFSET * peak)
+    even = texture <= np.maximum(noise, EVEN * level)
+    if (raised & even & (peak - level > CLEAR * noise)).all():
+        if np.ptp(level) <= np.max([noise, texture]):
+            return np.full(len(channels), level.min(), np.float32)
+        if not blanks.any():
+            raise InputError(
+                f"the background lies evenly at {', '.join(f'{value:.4g}' for value in level)}. If that is an offset, "
+                "it would bias sO2, so subtract it; if it is signal, give --signal amplitude"
+            )
+    return np.zeros(len(channels), np.float32)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pareg.core.alines import ALines, rails, spectral_projection, weakest_signal
+from pareg.core.alines import FEWEST_SAMPLES, ALines, background_offsets, rails, spectral_projection, weakest_signal
 from pareg.core.errors import InputError
 from pareg.core.image import Image
 from pareg.core.unmixing import Unmixing
@@ -93,6 +93,8 @@ class Signals:
         self.unmixing = unmixing_for(self.layout, stack.channels, stack.name)
         flat = np.empty((1, 1, stack.channels))  # frames without depth need not be read
         self.alines = ALines.of(stack.sample() if stack.depth > 1 else flat, self.layout.signal)
+        if self.unmixing and self.layout.signal == "auto" and stack.depth < FEWEST_SAMPLES:
+            self.alines = ALines(False, background_offsets(np.moveaxis(stack.sample(), 2, 0)))
         self._energies: Callable[[int, int], np.ndarray] | None = None
         if isinstance(self.layout.energies, str | PathLike):
             self._energies = _by_pulse(self.layout.energies, stack)
@@ -142,13 +144,15 @@ class Signals:
 def scan_amplitudes(image: Image, layout: Layout) -> Image:
     """A scan's amplitudes per unit of pulse energy. It is taken for A-lines only if it is raw or has wavelengths."""
     values, channels = image.channels, len(image.channels)
-    unmixing_for(layout, channels, "the scan")
+    unmixing = unmixing_for(layout, channels, "the scan")
     if isinstance(layout.energies, str | PathLike) or layout.interleaved_along:
         raise InputError("a scan takes one of --energies for each wavelength, and its wavelengths as C in --axes")
     if layout.signal != "auto" or layout.wavelengths or layout.raw:
         lines = (values if image.grid.ndim == 3 else values[:, None]).swapaxes(0, 1)[None]
         if (alines := ALines.of(lines, layout.signal)).bipolar:
             values = np.ascontiguousarray(alines.envelope(lines)[0].swapaxes(0, 1))
+        elif unmixing and layout.signal == "auto" and (offsets := background_offsets(values)).any():
+            values = np.where(values == 0, 0, (values.T - offsets).T)  # padding has no offset
     if layout.energies is not None:
         values = (values.T / _by_wavelength(layout.energies, channels)).T
     return replace(image, values=values.reshape(image.values.shape))

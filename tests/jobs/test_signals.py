@@ -9,10 +9,13 @@ import tifffile
 from scipy import ndimage, signal
 
 import pareg
-from pareg.core.alines import ALines, peak_depths, weakest_signal
+from pareg.core.alines import ALines, background_offsets, peak_depths, weakest_signal
+from pareg.core.errors import InputError
+from pareg.core.grid import Grid
+from pareg.core.image import Image
 from pareg.core.rois import Region
 from pareg.io.layout import Layout, read_image
-from pareg.io.signals import Signals, unmixing_for
+from pareg.io.signals import Signals, scan_amplitudes, scan_maps, unmixing_for
 from pareg.io.stack import Stack
 from pareg.jobs.measure_movie import follow_movie
 
@@ -81,6 +84,47 @@ def test_noise_is_too_weak_and_faint_vessels_without_noise_are_not():
             image = np.pad(np.maximum(vessels, noise), 150 * padded)
             kept = image > weakest_signal(image)
             assert kept.sum() == pytest.approx((vessels > 0).sum(), rel=0.02)
+
+
+@pytest.fixture(scope="module")
+def frames(scan):
+    """Amplitudes (T, C, Y, X) with rectified noise, as a scanner that projects each A-line saves them."""
+    envelopes = np.abs(signal.hilbert(scan, axis=1)).max(1)
+    return np.abs(envelopes + np.random.default_rng(3).normal(0, 8, envelopes.shape))
+
+
+def test_an_offset_in_frames_leaves_so2_as_it_is(frames, tmp_path):
+    np.save(tmp_path / "movie.npy", (frames + OFFSET).astype("<u2"))
+    out = tmp_path / "out"
+    result = pareg.stabilize(tmp_path / "movie.npy", out, axes="TCYX", wavelengths=(532, 558), report=False)
+    assert np.nanmean(result.map("so2")[:, *CORES["artery"]]) == pytest.approx(ARTERY, abs=0.01)
+    boxes = [{"name": name, "box": [[x.start, y.start], [x.stop - 1, y.stop - 1]]} for name, (y, x) in CORES.items()]
+    (tmp_path / "rois.json").write_text(json.dumps(boxes))
+    rows = pareg.measure(out, rois=tmp_path / "rois.json").summary
+    assert [row["last"] for row in rows if row["quantity"] == "so2"] == pytest.approx([ARTERY, VEIN], abs=0.01)
+
+
+@pytest.mark.parametrize("padding", [0, 21])
+def test_an_offset_in_a_scan_leaves_so2_as_it_is(frames, padding):
+    values = np.pad(np.moveaxis(frames[[0] * 16], 1, 0) * [[[[1]]], [[[0.8]]]] + 300, [(0, 0)] * 3 + [(0, padding)])
+    layout = Layout(wavelengths=(532, 558), energies=(1, 0.8))
+    amplitudes = scan_amplitudes(Image(values, Grid.regular(values.shape[1:])), layout)
+    so2 = scan_maps(amplitudes, layout)["so2"].values
+    assert [so2[:, *core].mean() for core in CORES.values()] == pytest.approx([ARTERY, VEIN], abs=0.01)
+    assert not amplitudes.values[..., 96:].any()
+
+
+def test_only_a_flat_floor_that_all_wavelengths_share_is_an_offset(frames):
+    channels = np.moveaxis(frames, 1, 0)
+    tissue = 400 * np.exp(3 * ndimage.gaussian_filter(np.random.default_rng(4).normal(size=(64, 96)), 4))
+    spectrum = np.reshape([1, 0.8], (2, 1, 1, 1))
+    for clean in (channels, channels + tissue * spectrum, channels + tissue, channels * (channels > 500)):
+        assert not background_offsets(clean).any()
+    uneven = channels + OFFSET * spectrum
+    with pytest.raises(InputError, match="--signal amplitude"):
+        background_offsets(uneven)
+    signals = Signals(Stack(uneven, Layout("CTYX", wavelengths=(532, 558), signal="amplitude")))
+    np.testing.assert_allclose(signals.projections(0, 1)[0], uneven[:, 0], rtol=1e-6)
 
 
 def test_unmixing_recovers_both_concentrations():
