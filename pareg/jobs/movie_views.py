@@ -151,7 +151,7 @@ class MovieViews:
             )
         layout = relocated(source.layout, result.inputs, "extinction")
         projections = [saved.stack(output) for output in result.outputs_as("projection")]  # per unit of energy
-        signal = "amplitude" if projections else layout.signal
+        signal = "amplitude" if projections or stack.depth == 1 else layout.signal  # stabilize has sought an offset
         signals = Signals([*projections, stack][0], replace(layout, energies=None, signal=signal))
         self.unmixing, raw = signals.unmixing, None
         if stack.depth > 1:  # `--channel` then named a depth too

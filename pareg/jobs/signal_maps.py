@@ -30,7 +30,7 @@ def _depth_role(stack: Stack) -> str:
 def movie_maps(signals: Signals, format: str) -> dict[str, str]:
     """The files that these signals give, by role."""
     deep, spectral = signals.stack.depth > 1, signals.unmixing is not None
-    altered = deep or signals.by_frame or signals.layout.energies is not None
+    altered = deep or signals.by_frame or signals.layout.energies is not None or signals.alines.offsets.any()
     wanted = {"envelope": signals.alines.bipolar, "projection": altered}
     wanted |= {_depth_role(signals.stack): deep, "so2": spectral, "hbt": spectral}
     return {role: f"{role.partition('_')[0]}.{format}" for role in wanted if wanted[role]}
