@@ -172,7 +172,8 @@ if __name__ == "__main__":
         root = arguments.keep or Path(scratch)
         header = ["Scans that", "Interval holds 0", "RMS change (%)", "Unstretched (%)", "Interval's width (%)"]
         header += ["Vessels lost or gained", "Share seen", "Time over registration's"]
-        print_table("No change", header, repeatability(root, arguments.subjects, arguments.voxel))
+        if arguments.subjects:
+            print_table("No change", header, repeatability(root, arguments.subjects, arguments.voxel))
         print_table(
             "Loss",
             ["Volume", "True (%)", "Without twigs (%)", "Measured (%)", "Interval", "Share seen", "Verdict"],

@@ -18,6 +18,7 @@ from common import print_hardware, print_table, write_pair
 
 import pareg
 from pareg.bundles import ROOT
+from pareg.cli.main import FAILED
 from pareg.evaluation.phantoms import Breast, Ear, Visit
 from pareg.io.motion_file import MotionFile
 
@@ -45,8 +46,11 @@ def seconds(work: Callable[..., object], *arguments: object, **options: object) 
 
 
 def module(name: str, *arguments: object) -> float:
-    words = [sys.executable, "-m", name, *map(str, arguments)]
-    return seconds(lambda: subprocess.run(words, capture_output=True, check=True))
+    words, began = [sys.executable, "-m", name, *map(str, arguments)], time.perf_counter()
+    ended = subprocess.run(words, capture_output=True)
+    if ended.returncode != FAILED:  # a rigid fit of deformed tissue rightly gets that verdict
+        ended.check_returncode()
+    return time.perf_counter() - began
 
 
 def command(verb: str, *inputs: Path, **options: object) -> float:
