@@ -317,8 +317,6 @@ def prepare_pair(
         raise InputError(f"the images are {sizes[0]:.4g} and {sizes[1]:.4g} across: are their spacings in one unit?")
     step = max(grid.spacing_for(min(grid.size, WORK_VOXELS[grid.ndim])) for grid in (fixed.grid, moving.grid))
     dark = np.broadcast_to(dark_vessels or False, 2).tolist()
-    scans = (
-        Scan(fixed, step, torch.device(device), fixed_mask, dark[0], depth),
-        Scan(moving, step, torch.device(device), moving_mask, dark[1]),
-    )
+    device = torch.empty(0, device=device).device  # with its number, since each thread has its own current GPU
+    scans = Scan(fixed, step, device, fixed_mask, dark[0], depth), Scan(moving, step, device, moving_mask, dark[1])
     return _with_bright_vessels(*scans) if dark_vessels is None else scans
