@@ -14,14 +14,17 @@ from pareg.core.grid import Grid
 from pareg.core.motion import SOUND, Lines, Motion
 from pareg.core.quality import Quality
 from pareg.core.runtime import Result, in_threads
+from pareg.core.spline_warp import as_rows
 from pareg.core.vesselness import VESSEL_LEVEL, frangi
 from pareg.evaluation import movie_metrics
 from pareg.evaluation.line_jitter import jitter_left
 from pareg.evaluation.metrics import dice, jacobian_spread, similarity, target_errors
 from pareg.evaluation.motion_left import motion_left
 from pareg.evaluation.movie_verdict import FrameFigures
+from pareg.pipelines.sequences.fixed_pattern import pinned_share
 from pareg.pipelines.sequences.frames import rescaled
 from pareg.pipelines.sequences.line_offsets import estimate_offsets, find_line_axis
+from pareg.pipelines.sequences.scanner import Scanner
 
 SHOWN_FRAMES, SCORED_FRAMES = 64, 5
 JITTER_FRAMES, SEARCHED_FRAMES = 3, 9
@@ -52,8 +55,7 @@ class MovieReview:
     interval_s: float | None = None
     landmarks: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
     """(x, y) pixels in the reference frame, the same in raw frames, and the numbers of these frames."""
-    grain: int = 1
-    """The size in pixels of the finest detail that stands out from the noise."""
+    scanner: Scanner | None = None
 
     def __post_init__(self) -> None:
         self.quality, self.bad, self.shifts = self.figures.quality, self.figures.bad, self.figures.shifts
@@ -129,14 +131,27 @@ class MovieReview:
                 found[-1] = np.hypot(found[-1], float(max(zigzags)) / 2)
         return float(np.mean(found))
 
+    def _tissue(self, scanner: Scanner, number: int) -> np.ndarray:
+        """A corrected frame without stripes and interference, which would match wherever they went; NaN in gaps."""
+        cleaned, motion = scanner.cleaned(self.frame["before"](number).numpy()), self.motion(number)
+        rows = cleaned.values if cleaned.void is None else np.where(cleaned.void, np.nan, cleaned.values)
+        stored = as_rows(as_rows(rows, 1, scanner.reversed_lines), scanner.axis)
+        quality = self.qualities(number, number + 1) if self.figures.damaged[number] else None
+        moved = motion.correct(torch.from_numpy(stored)[None, None])[0, 0].numpy()
+        return np.where(motion.coverage(quality)[0] == SOUND, moved, np.nan)
+
     def _motion_left(self) -> float:
+        """A fixed pattern is known in the features only, and would pass for a second layer."""
         numbers = _evenly(self.shown[np.isfinite(self.figures.error[self.shown])], SEARCHED_FRAMES).tolist()
-        frames = []
-        for number in numbers:
-            quality = self.qualities(number, number + 1) if self.figures.damaged[number] else None
-            sound = self.motion(number).coverage(quality)[0] == SOUND
-            frames.append(np.where(sound, self.frame["after"](number), np.nan))
-        return motion_left(frames, self.grain) if frames else 0.0
+        if not numbers or self.scanner is None or self.scanner.pattern is not None:
+            return 0.0
+        return motion_left([self._tissue(self.scanner, number) for number in numbers], self.scanner.grain)
+
+    def _pinned(self) -> float:
+        if self.scanner is None or self.scanner.pattern is None:
+            return 0.0
+        rest = self.scanner.stored_features(self.frame["before"](self.first).numpy())[0]
+        return pinned_share(self.scanner.pattern, rest)
 
     def _line_scores(self) -> dict[str, dict[str, float | None]]:
         if self.line_axis is None:
@@ -176,14 +191,14 @@ class MovieReview:
 
     def metrics(self) -> dict[str, Any]:
         parts: list[Callable[[], Any]] = [partial(self._scores, stage) for stage in STAGES]
-        parts += [self._line_scores, self._jitter_left, self._motion_left, self._determinants]
-        *whole, lines, jitter, left, determinants = in_threads(lambda part: part(), parts)
+        parts += [self._motion_left, self._line_scores, self._jitter_left, self._determinants]
+        *whole, left, lines, jitter, determinants = in_threads(lambda part: part(), parts)
         scores = {stage: own | lines[stage] for stage, own in zip(STAGES, whole, strict=True)}
         spread = jacobian_spread(determinants)
         for stage in STAGES if len(self.shown) > 1 else ():
             scores[stage]["mi"] = float(self.information[stage][np.triu_indices(len(self.shown), 1)].mean())
         return {
-            **self.figures.judged(spread["folded"], float(np.hypot(jitter, left))),
+            **self.figures.judged(spread["folded"], float(np.hypot(jitter, left)), self._pinned()),
             "unit": "pixel",
             "before": scores["before"],
             "after": scores["after"] | spread,

@@ -20,6 +20,7 @@ MOVIE_CHECKS = (
     Check("error", 0.6, 2.0, "an estimated {:.1f} px of motion is left"),
     Check("weak", 0.05, 1.0, "{:.0%} of the frames are an estimated pixel or more off"),
     Check("damaged", 0.1, 0.5, "{:.0%} of the lines are dark or torn"),
+    Check("pinned", 0.35, 1.0, "{:.0%} of the view stays with the scanner while the rest moves, and was not followed"),
     Check("folded", 0.0005, 0.05, "the motion folds {:.2%} of the pixels"),
 )
 _OTHER_SIGNAL = "Estimate on the clearest plane with --channel, and name the B-scans with --lines."
@@ -30,6 +31,7 @@ ADVICE = {
     "error": _OTHER_SIGNAL,
     "weak": _OTHER_SIGNAL,
     "damaged": _LEAVE_OUT,
+    "pinned": "If that part is tissue and no dirt on the window, crop the movie to either part.",
     "folded": "Where the tissue outran the scan, or a dense method folded it, measure no sizes.",
 }
 
@@ -62,7 +64,7 @@ class FrameFigures:
         marks = {"bad": self.bad, "lost": np.isinf(self.error), "weak": weak, "damaged": damaged}
         return {name: np.flatnonzero(marked).tolist() for name, marked in marks.items()}
 
-    def judged(self, folded: float, unseen: float = 0.0) -> dict[str, Any]:
+    def judged(self, folded: float, unseen: float = 0.0, pinned: float = 0.0) -> dict[str, Any]:
         """The fields of a `MovieResult` that say how far it can be trusted. `unseen` is error that the fits missed."""
         good, known = ~self.bad, ~self.bad & np.isfinite(self.error)
         error = float(np.hypot(self.error[known].mean(), unseen)) if known.any() else None
@@ -70,6 +72,7 @@ class FrameFigures:
             "error": error or 0.0,
             "damaged": float(self.damaged[good].mean()) if good.any() else 0.0,
             "folded": folded,
+            "pinned": pinned,
             "quality": float(np.median(self.quality[good])) if good.any() else 0.0,
         }
         reasons = [

@@ -66,7 +66,7 @@ def _review(
         raw.grid,
         raw.interval_s,
         case.landmarks,
-        stabilizer.scanner.grain if stabilizer.scanner else 1,
+        stabilizer.scanner,
     )
 
 

@@ -52,6 +52,7 @@ EVIDENCE = {
     "lost": Quantity("Frames that were not found in the reference", SHARE, LOWER),
     "weak": Quantity("Frames with an estimated error above a pixel", SHARE, LOWER),
     "error": Quantity("Estimated error, without blank and broken frames", LENGTH, LOWER),
+    "pinned": Quantity("View that stays with the scanner", SHARE, LOWER),
     "damaged": Quantity("Lines that are dark or torn", SHARE, LOWER),
     "quality": Quantity("Typical correlation with the reference", "", HIGHER),
 }

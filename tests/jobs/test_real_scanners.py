@@ -121,6 +121,7 @@ def spoiled(kind, frames):
 def test_what_is_not_tissue_pins_nothing(kind):
     frames, tissue = film(shaken())
     result = run(spoiled(kind, frames))
+    assert pareg.stabilize(spoiled(kind, frames), axes="TCYX" if kind == "channels" else "TYX").result.verdict == "ok"
     assert (error(result.motion, tissue) < (0.2 if kind == "pattern" else 0.1), result.bad.any()) == (True, False)
 
 
@@ -133,7 +134,7 @@ def test_a_pattern_at_one_end_of_long_frames_is_found():
 
 
 UNFOLLOWED = {
-    "half of the tissue slides": lambda rng: (0, rng.normal(0, 7) * (Y > 48)),
+    "half of the tissue slides": lambda rng: (rng.normal(0, 3), rng.normal(0, 3) + rng.normal(0, 7) * (Y > 48)),
     "lines stumble across": lambda rng: (0, rng.normal(0, 2, 224)),
     "a tremor too quick for the knots": lambda rng: 5 * ndimage.gaussian_filter1d(rng.normal(size=(2, 224)), 4),
 }
@@ -146,6 +147,11 @@ def test_motion_that_no_field_holds_is_not_ok(kind):
     result = pareg.stabilize(frames)
     assert result.result.verdict != "ok"
     assert 1 / 3 < result.result.estimated_error / error(result.motion, tissue) < 3
+
+
+def test_tissue_that_stands_still_beside_moving_tissue_is_named():
+    result = pareg.stabilize(film([(0, 2 * move * (Y > 48)) for move in shaken(10)[:, 0]])[0]).result
+    assert (result.verdict, result.evidence["pinned"]) == ("doubtful", pytest.approx(0.5, abs=0.1))
 
 
 def test_a_second_layer_that_moves_by_itself_is_not_ok():

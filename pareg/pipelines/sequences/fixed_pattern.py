@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 
+import cv2
 import numpy as np
 import torch
 
@@ -21,6 +22,8 @@ MOVED, MOVING_EVIDENCE = 1.5, 8.0
 """Two frames differ in place if, without their mean, they match this many pixels away by this many errors."""
 PATTERN_SHARE = 0.06
 """A pattern is tried if it seems to hold this share of the features' power."""
+PINNED_CELL, ALONE = 24, 0.1
+"""In a cell of this side, what has less than this share of the other's power does not count."""
 DAMPING = 0.05
 """Where the shifts' phases hardly differ, tissue and pattern cannot be told apart, and all goes to the pattern."""
 
@@ -67,6 +70,16 @@ def suspect_part(features: Sequence[np.ndarray]) -> tuple[slice, ...] | None:
     parts = [(slice(y, y + CROP), slice(x, x + CROP)) for y, x in product(*(some.tolist() or [0] for some in starts))]
     shares = in_threads(lambda part: _pattern_share([image[part] for image in tested]), parts)
     return parts[int(np.argmax(shares))] if max(shares) > PATTERN_SHARE else None
+
+
+def pinned_share(pattern: np.ndarray, rest: np.ndarray) -> float:
+    """The share of a frame that shows the pattern and nothing else, given the `rest` of its features. That may as well
+    be tissue which stands still beside tissue that moves."""
+    size = [max(n // PINNED_CELL, 1) for n in pattern.shape[::-1]]
+    still, moving = (
+        cv2.resize(np.nan_to_num(part[1:] * part[:-1]), size, interpolation=cv2.INTER_AREA) for part in (pattern, rest)
+    )
+    return float(np.mean((moving < ALONE * still) & (still > ALONE * np.percentile(still + moving, 90))))
 
 
 def fixed_pattern(features: Sequence[np.ndarray]) -> np.ndarray:
