@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 KEEP_MEMORY = {-1: 2**30, -2: 2**26, -3: 2**25}
 """glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD. Memory that is given back must be faulted in again."""
@@ -24,7 +25,7 @@ def one_job() -> Iterator[None]:
     gc.freeze()  # or the exit would spend half a second collecting the libraries' objects
 
 
-def leave(status: int) -> None:
+def leave(status: int) -> NoReturn:
     """End the process without taking the libraries apart, which takes a fifth of a second."""
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
